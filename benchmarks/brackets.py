@@ -19,15 +19,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import setaudit
-from setaudit.bounds.chain.extract import extract
-from setaudit.bounds.chain.links import Linear
-from setaudit.bounds.chain.problem import pose
-from setaudit.bounds.chain.prove import chain_bound
-from setaudit.bounds.domain import Domain
-from setaudit.bounds.table import prove
 from setaudit.figures import lower, upper
-from setaudit.net.network import SetNet
-from setaudit.runtime.load import load_model
+from setaudit.model.runtime.load import load_model
+from setaudit.network.network import SetNet
+from setaudit.proofs.chain.extract import extract
+from setaudit.proofs.chain.links import Linear
+from setaudit.proofs.chain.problem import pose
+from setaudit.proofs.table import prove
+from setaudit.threats.domain import Domain
+from setaudit.tuning.chain.prove import chain_bound
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from setaudit import perturb
-from setaudit.audits.perturb.result import AttackResult, PerturbResult
+from setaudit.commands.perturb.result import AttackResult, PerturbResult
 from setaudit.figures import number, percent
 
 References = Mapping[Any, tuple[float, float]]

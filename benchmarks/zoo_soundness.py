@@ -15,15 +15,15 @@ from pathlib import Path
 
 import numpy as np
 
-from setaudit.attacks.witness.arena import Arena, Pair
-from setaudit.attacks.witness.replay import witness_of
-from setaudit.attacks.witness.search import WitnessSearch
-from setaudit.audits.bound import rows
-from setaudit.audits.bound.proofs import proofs_for
-from setaudit.audits.session import Session
+from setaudit.commands.bound import rows
+from setaudit.commands.bound.options import BoundOptions
+from setaudit.commands.bound.proofs import proofs_for
+from setaudit.commands.session import Session
 from setaudit.errors import InputError, InternalError
-from setaudit.options.bound import BoundOptions
 from setaudit.options.common import SET_METRICS
+from setaudit.search.witness.arena import Arena, Pair
+from setaudit.search.witness.replay import witness_of
+from setaudit.search.witness.search import WitnessSearch
 
 SIZE = 7
 BOXES = (None, "-1,1")

@@ -11,16 +11,16 @@ from setaudit.errors import InputError, InternalError, MissingExtraError, SetAud
 from setaudit.version import __version__
 
 if TYPE_CHECKING:
-    from setaudit.audits.audit.run import audit
-    from setaudit.audits.bound.run import bound
-    from setaudit.audits.distance.run import distance
-    from setaudit.audits.init.run import init
-    from setaudit.audits.inspect.run import inspect
-    from setaudit.audits.perturb.run import perturb
-    from setaudit.audits.probe.run import probe
-    from setaudit.audits.shift.run import shift
-    from setaudit.audits.symmetry.run import symmetry
-    from setaudit.audits.verify.run import verify
+    from setaudit.commands.audit.run import audit
+    from setaudit.commands.bound.run import bound
+    from setaudit.commands.distance.run import distance
+    from setaudit.commands.init.run import init
+    from setaudit.commands.inspect.run import inspect
+    from setaudit.commands.perturb.run import perturb
+    from setaudit.commands.probe.run import probe
+    from setaudit.commands.shift.run import shift
+    from setaudit.commands.symmetry.run import symmetry
+    from setaudit.commands.verify.run import verify
     from setaudit.report.forms import render
 
 __all__ = [
@@ -43,17 +43,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "audit": "audits.audit.run",
-    "bound": "audits.bound.run",
-    "distance": "audits.distance.run",
-    "init": "audits.init.run",
-    "inspect": "audits.inspect.run",
-    "perturb": "audits.perturb.run",
-    "probe": "audits.probe.run",
+    "audit": "commands.audit.run",
+    "bound": "commands.bound.run",
+    "distance": "commands.distance.run",
+    "init": "commands.init.run",
+    "inspect": "commands.inspect.run",
+    "perturb": "commands.perturb.run",
+    "probe": "commands.probe.run",
     "render": "report.forms",
-    "shift": "audits.shift.run",
-    "symmetry": "audits.symmetry.run",
-    "verify": "audits.verify.run",
+    "shift": "commands.shift.run",
+    "symmetry": "commands.symmetry.run",
+    "verify": "commands.verify.run",
 }
 
 if not TYPE_CHECKING:

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from setaudit.audits.gates import at_least, at_most
+from setaudit.commands.gates import at_least, at_most
 from setaudit.figures import lower, number, percent, upper
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from benchmarks.distances import peers, workloads
 from setaudit.arrays import Floats, Ints
+from setaudit.data.collection import SetCollection
 from setaudit.distances.engine import listed, pairwise
 from setaudit.distances.kernels import store
 from setaudit.distances.top import top_ratios
 from setaudit.options.engine import EngineOptions
-from setaudit.sets.collection import SetCollection
 
 ONE_THREAD = EngineOptions(jobs=1)
 EMD = ("emd",)

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 from setaudit.arrays import Floats
-from setaudit.sets.collection import SetCollection
+from setaudit.data.collection import SetCollection
 
 
 def clouds(corpus: Path, count: int) -> SetCollection:

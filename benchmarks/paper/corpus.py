@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from setaudit.sets.collection import SetCollection
+from setaudit.data.collection import SetCollection
 
 CLOUD_POINTS = 100
 BINS = 10

@@ -14,8 +14,8 @@ import numpy as np
 import setaudit
 from benchmarks.paper.corpus import Corpus, Splits
 from benchmarks.paper.training import Recipe, trained
+from setaudit.data.collection import SetCollection
 from setaudit.files import atomic_write
-from setaudit.sets.collection import SetCollection
 
 
 @dataclass(frozen=True)

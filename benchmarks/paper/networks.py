@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from setaudit.sets.collection import SetCollection
+from setaudit.data.collection import SetCollection
 
 WIDTH = 64
 

@@ -11,7 +11,7 @@ import setaudit
 from benchmarks.paper import training
 from benchmarks.paper.corpus import Splits
 from benchmarks.paper.lab import Lab, print_table, spread
-from setaudit.sets.collection import SetCollection
+from setaudit.data.collection import SetCollection
 
 PAPER_NOISE = 0.2
 GROUND = {"mean": "emd", "max": "hausdorff"}

@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.paper.corpus import Splits
 from benchmarks.paper.networks import SetNetwork
+from setaudit.data.collection import SetCollection
 from setaudit.files import atomic_write
-from setaudit.sets.collection import SetCollection
 
 BATCH = 64
 LEARNING_RATE = 1e-3

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from setaudit.audits.results import Result
 from setaudit.cli.streams import tell, write
 from setaudit.errors import InputError
 from setaudit.files import atomic_write
@@ -16,6 +15,7 @@ from setaudit.report import terminal
 from setaudit.report.compose import compose
 from setaudit.report.document import Facts
 from setaudit.report.forms import FORMS, Form, render
+from setaudit.report.results import Result
 
 _STDOUT = Path("-")
 

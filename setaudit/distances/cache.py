@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from setaudit.arrays import Floats
+from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import Block
 from setaudit.distances.job import Job
 from setaudit.errors import InputError
 from setaudit.files import atomic_write
-from setaudit.sets.collection import SetCollection
 from setaudit.version import __version__
 
 _DIGEST_BYTES = 32

@@ -7,11 +7,11 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Floats, Ints
+from setaudit.data.collection import SetCollection
 from setaudit.distances.costs import cost_matrix, norms, safe_unit
 from setaudit.distances.sketch import sketch
 from setaudit.distances.threads import in_threads
 from setaudit.options.common import RIGID_METRICS
-from setaudit.sets.collection import SetCollection
 
 SHORTLIST = 1 << 20
 _TILE = 256

@@ -11,10 +11,10 @@ from threading import Event
 from typing import Any
 
 from setaudit.arrays import Floats
+from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import Block
 from setaudit.distances.job import Job
 from setaudit.errors import InputError, SetAuditError, require
-from setaudit.sets.collection import SetCollection
 from setaudit.version import __version__
 
 CONNECT_SECONDS = 5.0

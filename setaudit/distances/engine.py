@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from setaudit import progress
 from setaudit.arrays import Floats, Ints
+from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import Block, slices, tiles
 from setaudit.distances.job import Job
 from setaudit.distances.limits import check_set_sizes, check_table
@@ -18,7 +19,6 @@ from setaudit.distances.values import DistanceTable
 from setaudit.errors import InputError
 from setaudit.options.common import RIGID_METRICS, SET_METRICS
 from setaudit.options.engine import EngineOptions
-from setaudit.sets.collection import SetCollection
 
 _SAMPLED_PAIRS = 1024
 

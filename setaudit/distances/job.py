@@ -7,12 +7,12 @@ from threading import Event
 import numpy as np
 
 from setaudit.arrays import Floats
+from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import Block
 from setaudit.distances.compiled import solve_compiled
 from setaudit.distances.packed import Packed, pack
 from setaudit.distances.single import exact_distances, rigid_distance
 from setaudit.options.common import RIGID_METRICS
-from setaudit.sets.collection import SetCollection
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.sets.collection import SetCollection
+from setaudit.data.collection import SetCollection
 
 
 @dataclass(frozen=True, eq=False)

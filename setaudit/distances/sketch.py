@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from setaudit.arrays import Floats
+from setaudit.data.collection import SetCollection
 from setaudit.distances.costs import cost_matrix, norms, safe_unit
 from setaudit.options.common import RIGID_METRICS
-from setaudit.sets.collection import SetCollection
 
 Part: TypeAlias = tuple[Floats, str]
 """Features, and the `cdist` metric that compares them."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
+from setaudit.data.collection import SetCollection
 from setaudit.distances.ceilings import Ceilings, ceiling
 from setaudit.distances.engine import check_all_sizes, make_job, plan_listed, run_listed
 from setaudit.distances.floors import FLOORS
@@ -23,7 +24,6 @@ from setaudit.distances.runner import Runner
 from setaudit.distances.values import DistanceTable
 from setaudit.errors import InternalError
 from setaudit.options.engine import EngineOptions
-from setaudit.sets.collection import SetCollection
 
 _FIRST_SOLVED, _FIRST_SCREENED, _LARGEST_ROUND = 64, 1 << 10, 1 << 16
 """Pairs taken between two looks at the threshold."""

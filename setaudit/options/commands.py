@@ -65,7 +65,7 @@ class ReportOptions:
 
 
 def options_class(command: str) -> type:
-    module = importlib.import_module(f"setaudit.options.{command}")
+    module = importlib.import_module(f"setaudit.commands.{command}.options")
     return getattr(module, f"{command.title()}Options")
 
 

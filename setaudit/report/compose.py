@@ -4,12 +4,12 @@ import importlib
 from pathlib import PurePath
 from typing import TYPE_CHECKING, cast
 
-from setaudit.audits.results import Result
 from setaudit.report import head
 from setaudit.report.document import Block
+from setaudit.report.results import Result
 
 if TYPE_CHECKING:
-    from setaudit.audits.audit.result import AuditResult
+    from setaudit.commands.audit.result import AuditResult
 
 
 def title_of(result: Result) -> str:
@@ -18,7 +18,7 @@ def title_of(result: Result) -> str:
 
 
 def section_of(result: Result) -> list[Block]:
-    return importlib.import_module(f"setaudit.report.sections.{result.command}").section(result)
+    return importlib.import_module(f"setaudit.commands.{result.command}.section").section(result)
 
 
 def compose(result: Result, full: bool) -> list[Block]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from setaudit.audits.results import Evidence
+from setaudit.report.results import Evidence
 
 Tone = Literal["plain", "good", "bad", "warning", "muted"]
 Points: TypeAlias = Sequence[Sequence[float]]

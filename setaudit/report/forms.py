@@ -3,8 +3,8 @@
 import importlib
 from typing import Literal
 
-from setaudit.audits.results import Result
 from setaudit.errors import InputError
+from setaudit.report.results import Result
 
 Form = Literal["json", "html", "markdown", "junit"]
 FORMS: tuple[Form, ...] = ("json", "html", "markdown", "junit")

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from setaudit.audits.plain import plain
-from setaudit.audits.results import DataInfo, Finding, Gate, ModelInfo, Result
 from setaudit.figures import counted
 from setaudit.report.document import Block, Bullets, Callout, Cell, Details, Facts, Heading, Marked, Tone
+from setaudit.report.plain import plain
+from setaudit.report.results import DataInfo, Finding, Gate, ModelInfo, Result
 
 STATUS_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "unknown": "warning", "skipped": "muted"}
 _SEVERITY_TONES: dict[str, Tone] = {"problem": "bad", "warning": "warning", "note": "muted"}

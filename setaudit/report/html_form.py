@@ -4,10 +4,10 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
-from setaudit.audits.results import Evidence, Result
 from setaudit.report import document as doc
 from setaudit.report.compose import compose, title_of
 from setaudit.report.plots.svg import svgs_of
+from setaudit.report.results import Evidence, Result
 from setaudit.report.text import columns_of, marked, printable
 
 _PLOT_BYTES = 2_000_000

@@ -4,8 +4,8 @@ import json
 import os
 from typing import Any
 
-from setaudit.audits.plain import plain
-from setaudit.audits.results import Result
+from setaudit.report.plain import plain
+from setaudit.report.results import Result
 
 
 def render(result: Result) -> str:

@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from setaudit.audits.results import Gate, Result
 from setaudit.report.compose import title_of
 from setaudit.report.head import recorded
+from setaudit.report.results import Gate, Result
 from setaudit.report.text import printable
 
 _OUTCOMES = {"fail": "failure", "unknown": "error"}

@@ -4,9 +4,9 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from setaudit.audits.results import Evidence, Result
 from setaudit.report.compose import compose, title_of
 from setaudit.report.document import Block, Bullets, Callout, Cell, Details, Facts, Heading, Table, Text, Tree
+from setaudit.report.results import Evidence, Result
 from setaudit.report.text import columns_of, marked, printable
 
 _MAX_CHARACTERS = 60_000

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from setaudit.audits.audit.result import AuditResult
-from setaudit.audits.results import Finding, Gate, Result
+from setaudit.commands.audit.result import AuditResult
+from setaudit.commands.audit.section import section
 from setaudit.figures import counted
 from setaudit.report import head
 from setaudit.report.document import Block, Callout, Details, Text
-from setaudit.report.sections.audit import section
+from setaudit.report.results import Finding, Gate, Result
 
 _LEADING_FINDINGS = 4
 _LISTED_PASSES = 4

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import setaudit
-from setaudit.audits.plain import reported_fields
-from setaudit.audits.results import SCHEMA_VERSION
 from setaudit.options.commands import COMMANDS
 from setaudit.report.json_form import readable_json
+from setaudit.report.plain import reported_fields
+from setaudit.report.results import SCHEMA_VERSION
 
 Schema = dict[str, Any]
 
@@ -78,7 +78,7 @@ class _Builder:
     def _defined(self, cls: Any, omit: Collection[str]) -> str:
         """The name of a class's definition, which is added on first use."""
         if (cls, omit) not in self._names:
-            owner = cls.__module__.split(".")[2 if cls.__module__.startswith("setaudit.audits.") else 1]
+            owner = cls.__module__.split(".")[2 if cls.__module__.startswith("setaudit.commands.") else -1]
             name = self._names[cls, omit] = f"{owner}.{cls.__name__}{'InAudit' if omit else ''}"
             hints, fields = typing.get_type_hints(cls), reported_fields(cls, omit)
             self.definitions[name] = {

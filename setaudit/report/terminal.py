@@ -8,8 +8,8 @@ import rich.table
 import rich.text
 from rich.console import Console, RenderableType
 
-from setaudit.audits.results import Evidence
 from setaudit.report.document import Block, Bullets, Callout, Cell, Details, Facts, Heading, Table, Text, Tree
+from setaudit.report.results import Evidence
 from setaudit.report.text import columns_of, marked, printable
 
 _MAX_WIDTH = 110

@@ -1,30 +1,5 @@
-"""Opens a model file and works out how to read it."""
+"""A released import path."""
 
-import zipfile
-from contextlib import suppress
-from pathlib import Path
+from setaudit.model.runtime.load import load_model
 
-from setaudit.errors import InputError
-from setaudit.files import sha256_of
-from setaudit.graph.open import open_model
-from setaudit.options.common import ModelOptions
-from setaudit.runtime.model import Model
-from setaudit.runtime.trial import Trials
-from setaudit.structure.candidates import given_by
-
-
-def model_sha256(path: Path) -> str:
-    """The hash that a loaded model reports, without running any of the file's code."""
-    return sha256_of([path] if zipfile.is_zipfile(path) else open_model(path).files)
-
-
-def load_model(path: Path | str, options: ModelOptions | None = None, size: int | None = None) -> Model:
-    """`size` is the only set size that matters, if there is one."""
-    source, options = open_model(Path(path)), options or ModelOptions()
-    given = given_by(options, source.inputs)
-    if freed := source.with_free_batch():
-        with suppress(InputError):
-            model = Model(Trials(freed, options), given, size)
-            if model.exact and model.unprovable is None:  # no node mixes the sets of a batch
-                return model
-    return Model(Trials(source, options), given, size)
+__all__ = ["load_model"]

@@ -112,7 +112,7 @@ def test_a_crash_is_never_taken_for_a_failed_gate(monkeypatch, error, code):
         sys.stdout.write("stray")
         raise error
 
-    monkeypatch.setattr("setaudit.audits.inspect.run.inspect", crash)
+    monkeypatch.setattr("setaudit.commands.inspect.run.inspect", crash)
     done = run("inspect model.onnx --json -")
     assert (done.code, done.out) == (code, "")
     assert "Traceback" not in done.err

@@ -3,6 +3,7 @@ import threading
 import numpy as np
 import pytest
 
+from setaudit.data.collection import SetCollection
 from setaudit.distances import blocks, compiled, limits
 from setaudit.distances.engine import listed, pairwise
 from setaudit.distances.job import Job
@@ -10,7 +11,6 @@ from setaudit.distances.single import set_distance
 from setaudit.distances.top import top_ratios
 from setaudit.errors import InputError, InternalError
 from setaudit.options.engine import EngineOptions
-from setaudit.sets.collection import SetCollection
 from tests.support.distances import collection, force_route, on_progress, reference_table
 
 SETS = collection("normal", [5, 30, 30, 41] * 12)

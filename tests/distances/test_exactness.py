@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, directed_hausdorff
 
+from setaudit.data.collection import SetCollection
 from setaudit.distances import transport
 from setaudit.distances.costs import cost_matrix
 from setaudit.distances.engine import listed, pairwise
 from setaudit.distances.single import set_distance
 from setaudit.errors import InputError, InternalError
 from setaudit.options.common import SET_METRICS
-from setaudit.sets.collection import SetCollection
 from tests.support.distances import KINDS, collection, force_route, reference, reference_table, replicated_emd
 
 SIZES = (1, 1, 2, 3, 7, 8, 8, 9, 16, 17, 24, 24, 33, 57, 64, 64, 64, 65)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from setaudit.data.collection import SetCollection
 from setaudit.distances import ceilings
 from setaudit.distances.engine import pairwise, plan_listed, run_listed
 from setaudit.distances.floors import FLOORS
@@ -10,7 +11,6 @@ from setaudit.distances.sketch import sketch
 from setaudit.distances.top import top_ratios
 from setaudit.options.common import METRICS, RIGID_METRICS, SET_METRICS
 from setaudit.options.engine import EngineOptions
-from setaudit.sets.collection import SetCollection
 from tests.support.distances import KINDS, collection, force_route
 
 ALL = slice(None)

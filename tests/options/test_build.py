@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from setaudit.commands.perturb.options import PerturbOptions
+from setaudit.commands.probe.options import ProbeOptions
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
-from setaudit.options.perturb import PerturbOptions
-from setaudit.options.probe import ProbeOptions
 
 
 @pytest.mark.parametrize(

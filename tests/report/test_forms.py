@@ -10,9 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 import setaudit
-from setaudit.audits.results import Finding, Gate, Result
 from setaudit.report import compose, html_form, terminal
 from setaudit.report import document as doc
+from setaudit.report.results import Finding, Gate, Result
 from tests.support.shell import Page
 
 NAME = "<script>x</script>[red]a[/red]|*b*`c`$d$ ![e](f) &lt; @me #1 http://g.h :smile: \x1b[31m\n# i"

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from setaudit.bounds.domain import Box, Domain
-from setaudit.bounds.table import prove
 from setaudit.distances.single import exact_distances
-from setaudit.net import ops
-from setaudit.net.evaluate import evaluate
-from setaudit.net.network import Node, SetNet, ancestry, make, spread
-from setaudit.structure.findings import least_size
-from setaudit.structure.summary import Structure
+from setaudit.model.structure.findings import least_size
+from setaudit.model.structure.summary import Structure
+from setaudit.network import ops
+from setaudit.network.evaluate import evaluate
+from setaudit.network.network import Node, SetNet, ancestry, make, spread
+from setaudit.proofs.table import prove
+from setaudit.threats.domain import Box, Domain
 
 METRICS = ("emd", "hausdorff", "matching")
 

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from setaudit.bounds.domain import Box
-from setaudit.net import ops
-from setaudit.net.evaluate import evaluate
-from setaudit.net.network import Node, SetNet, make, spread
+from setaudit.network import ops
+from setaudit.network.evaluate import evaluate
+from setaudit.network.network import Node, SetNet, make, spread
+from setaudit.threats.domain import Box
 
 RELU = ops.Activation("relu")
 

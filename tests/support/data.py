@@ -7,10 +7,10 @@ import struct
 import numpy as np
 import pytest
 
+from setaudit.data.hint import DataHint, NamedInput
+from setaudit.data.load import load_sets
 from setaudit.errors import InputError
 from setaudit.options.data import DataOptions
-from setaudit.sets.hint import DataHint, NamedInput
-from setaudit.sets.load import load_sets
 
 SETS = [
     [[0.125, -1.5, 1234.5], [2.25, 0.375, 3.0]],

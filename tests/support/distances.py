@@ -8,9 +8,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from setaudit import progress
+from setaudit.data.collection import SetCollection
 from setaudit.distances import engine, route
 from setaudit.distances.transport import load_pot
-from setaudit.sets.collection import SetCollection
 
 
 def reference(x, y, metric):

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from setaudit.data.collection import SetCollection
+from setaudit.model.runtime.load import load_model
 from setaudit.options.common import ModelOptions
-from setaudit.runtime.load import load_model
-from setaudit.sets.collection import SetCollection
 from tests.support.exports import BATCH, SIZE, export
 
 

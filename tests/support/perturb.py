@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from setaudit.net import ops
-from setaudit.net.network import SetNet, make, spread
+from setaudit.network import ops
+from setaudit.network.network import SetNet, make, spread
 from tests.support.chains import RELU, dense, elements, run
 
 ACTIVATIONS = {

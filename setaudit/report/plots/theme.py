@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from setaudit.audits.results import Evidence
+from setaudit.report.results import Evidence
 from setaudit.report.text import printable
 
 INK, MUTED, GRID, GOOD, BAD = "#010101", "#010102", "#010103", "#010104", "#010105"

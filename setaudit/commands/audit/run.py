@@ -1,0 +1,59 @@
+"""The `audit` command."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from setaudit.commands.audit.baseline import baseline_gates, compare, read_baseline
+from setaudit.commands.audit.findings import findings_of, ranked_findings, unused_limits
+from setaudit.commands.audit.gates import policy_gates, verdict_of
+from setaudit.commands.audit.measure import measure
+from setaudit.commands.audit.plan import plan, split_options
+from setaudit.commands.audit.result import AuditResult
+from setaudit.commands.session import DataSource, ModelSource
+from setaudit.options.config import Config, read_config
+from setaudit.options.merge import merged_arguments, merged_options
+from setaudit.report.stored import LIFTED
+
+
+def audit(
+    model: ModelSource | None = None,
+    data: DataSource = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> AuditResult:
+    """Run the model's checks, `bound`, `probe`, `perturb` and, where asked for, `shift` and `symmetry`.
+
+    An option goes to every part that takes it, such as `size=100` or `max_flip_rate=0.1`. A dictionary named
+    after a part holds options for it alone: `probe={"sample": 50}`, `shift={"target": "new.npz"}`,
+    `symmetry={}`. `baseline` names an approved JSON report to compare with. `config` names a
+    `setaudit.toml` that supplies whatever is not given here; without it, no configuration is read.
+    """
+    configured = Config() if config is None else read_config(Path(config))
+    given = merged_options("audit", configured, (model, data), options)
+    path, data = merged_arguments("audit", configured, (model, data))
+    own, shared, tables = split_options("audit", given)
+    steps = plan(data, own, shared, tables)
+    baseline = read_baseline(own.baseline) if own.baseline else None
+
+    measured = measure(path, steps)
+    comparison = compare(baseline, measured.results, own) if baseline else None
+    gates = policy_gates(measured, steps, own, baseline_gates(comparison, own) if comparison else [])
+    findings = ranked_findings([tuple(unused_limits(own)), *findings_of(measured.results)], measured.parts)
+    verdict, summary = verdict_of(gates, measured.parts, findings)
+    lifted = {
+        key: getattr(measured.results[name], key) for name, key in LIFTED.items() if name in measured.results
+    }
+    return AuditResult(
+        verdict=verdict,
+        summary=summary,
+        gates=gates,
+        findings=findings,
+        parts=measured.parts,
+        baseline=comparison,
+        holder_exponent=getattr(measured.results.get("symmetry"), "holder_exponent", None),
+        **lifted,
+        **measured.results,
+        **measured.header(own),
+    )

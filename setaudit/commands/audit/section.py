@@ -1,0 +1,167 @@
+"""The main figures of every part of an audit, in a few short tables."""
+
+import math
+
+from setaudit.commands.audit.baseline import written
+from setaudit.commands.audit.result import AuditResult, Change, Comparison
+from setaudit.commands.bound.result import Bound
+from setaudit.commands.symmetry.options import SYMMETRIES
+from setaudit.figures import MISSING, counted, lower, number, percent, upper
+from setaudit.report.document import Block, Cell, Column, Details, Facts, Marked, Table, Text
+from setaudit.report.head import STATUS_TONES, titled
+
+
+def section(result: AuditResult) -> list[Block]:
+    not_run = [(part.name, part.reason or "") for part in result.parts if part.status != "ran"]
+    return [
+        *titled("Against the baseline", _baseline(result.baseline) if result.baseline else []),
+        *titled("Output change per unit of set distance", _sensitivity(result)),
+        *titled("Under attack", _attacks(result)),
+        *titled("Under shift", _shifts(result)),
+        *titled("Symmetries", _symmetries(result)),
+        *titled("Not run", [Facts(not_run)] if not_run else []),
+    ]
+
+
+def _sensitivity(result: AuditResult) -> list[Block]:
+    stated = result.bound.stated if result.bound else ()
+    observed = {
+        probe.metric: "infinite" if probe.zero_distance_conflicts else number(probe.max_ratio)
+        for probe in result.probes
+    }
+    rows: list[list[Cell]] = [
+        [bound.metric, _sizes(bound), observed.get(bound.metric, MISSING), lower(bound.lower), _upper(bound)]
+        for bound in stated
+    ]
+    bounded = {bound.metric for bound in stated}
+    rows += [
+        [metric, "", ratio, MISSING, MISSING] for metric, ratio in observed.items() if metric not in bounded
+    ]
+    columns = [
+        Column("metric"),
+        Column("set sizes"),
+        Column("on your data", "observed"),
+        Column("witness", "observed"),
+        Column("bound", "proved"),
+    ]
+    assumptions = dict.fromkeys(
+        one.rstrip(".") for bound in stated if bound.upper for one in bound.assumptions
+    )
+    caption = f"The bounds assume: {'; '.join(assumptions)}." if assumptions else ""
+    return [_filled(Table(columns, rows, caption))] if rows else []
+
+
+def _filled(table: Table) -> Table:
+    """The table without the columns that hold no figure."""
+    kept = [at for at in range(len(table.columns)) if any(row[at] not in ("", MISSING) for row in table.rows)]
+    return Table(
+        [table.columns[at] for at in kept], [[row[at] for at in kept] for row in table.rows], table.caption
+    )
+
+
+def _sizes(bound: Bound) -> str:
+    return {"any": "any", "equal": f"exactly {bound.size}", "at_most": f"up to {bound.size}"}[bound.sizes]
+
+
+def _upper(bound: Bound) -> Cell:
+    if bound.status == "proved":
+        return upper(bound.upper)
+    return Marked("none exists", "bad") if bound.status == "not_lipschitz" else Marked("unknown", "warning")
+
+
+def _attacks(result: AuditResult) -> list[Block]:
+    if result.perturb is None:
+        return []
+    rows: list[list[Cell]] = [
+        [
+            attack.name if attack.status == "ran" else Marked(f"{attack.name} ({attack.status})", "warning"),
+            percent(attack.accuracy),
+            percent(attack.certified_accuracy),
+            percent(attack.flip_rate),
+            number(attack.output_change.max if attack.output_change else None),
+        ]
+        for attack in result.attacks
+    ]
+    if result.perturb.clean_accuracy is not None:
+        rows.insert(0, ["none", percent(result.perturb.clean_accuracy), "", "", ""])
+    columns = [
+        Column("attack"),
+        Column("accuracy", "observed"),
+        Column("certified", "proved"),
+        Column("flip rate", "observed"),
+        Column("largest output change", "observed"),
+    ]
+    return [_filled(Table(columns, rows))]
+
+
+def _shifts(result: AuditResult) -> list[Block]:
+    rows = [
+        [
+            one.target,
+            one.metric,
+            ("" if one.exact else "<= ") + number(one.wasserstein),
+            percent(one.accuracy_drop),
+        ]
+        for one in result.shifts
+    ]
+    columns = [
+        Column("target"),
+        Column("metric"),
+        Column("distance", "observed"),
+        Column("accuracy drop", "observed"),
+    ]
+    return [Table(columns, rows)] if rows else []
+
+
+def _symmetries(result: AuditResult) -> list[Block]:
+    if result.symmetries is None:
+        return []
+    words = {True: "invariant", False: "not invariant", None: "unknown"}
+    return [
+        Facts(
+            [
+                (name, Marked(words[getattr(result.symmetries, name)], evidence="observed"))
+                for name in SYMMETRIES
+            ]
+        )
+    ]
+
+
+def _baseline(comparison: Comparison) -> list[Block]:
+    changed = [change for change in comparison.changes if _growth(change) != "0"]
+    summary = (
+        f"{comparison.path}: {len(changed)} of {counted(len(comparison.changes), 'compared figure')} changed."
+    )
+    blocks: list[Block] = [Text(summary)]
+    if changed:
+        blocks.append(_changes(changed))
+    if unchanged := [change for change in comparison.changes if change not in changed]:
+        blocks.append(Details("Unchanged figures", [_changes(unchanged)]))
+    return blocks
+
+
+def _changes(changes: list[Change]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            change.figure,
+            written(change, change.before),
+            written(change, change.after),
+            _growth(change),
+            Marked(change.status, STATUS_TONES[change.status]),
+            Marked(change.evidence, "muted"),
+        ]
+        for change in changes
+    ]
+    return Table(["figure", "approved", "now", "change", "", ""], rows)
+
+
+def _growth(change: Change) -> str:
+    if change.after is None or math.isinf(change.after):
+        return MISSING
+    if math.isclose(change.after, change.before, rel_tol=1e-4):
+        return "0"
+    if change.kind == "rate":
+        return f"{100 * (change.after - change.before):+.1f} pt"
+    if change.kind == "size" and change.before:
+        return f"{100 * (change.after / change.before - 1):+,.1f}%"
+    return f"{change.after - change.before:+.4g}"

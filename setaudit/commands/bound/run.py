@@ -1,0 +1,92 @@
+"""The `bound` command."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from setaudit.commands.bound import rows
+from setaudit.commands.bound.evidence import (
+    change_in_cell,
+    find_counterexamples,
+    find_witnesses,
+    ignores_counts,
+)
+from setaudit.commands.bound.findings import bound_findings
+from setaudit.commands.bound.gates import bound_gates, stated_sizes
+from setaudit.commands.bound.options import BoundOptions
+from setaudit.commands.bound.pairs import counterexample_pair, save_pairs, witness_pair
+from setaudit.commands.bound.proofs import proofs_for
+from setaudit.commands.bound.result import BoundResult
+from setaudit.commands.describe import rows_of
+from setaudit.commands.probe.limits import limits_by_metric
+from setaudit.commands.session import DataSource, ModelSource, Session
+from setaudit.options.build import build_options
+from setaudit.proofs.proof import Proof, Regime
+from setaudit.search.witness.arena import Arena
+
+
+def bound(model: ModelSource, data: DataSource | None = None, **options: Any) -> BoundResult:
+    """Prove how far the output of `model` can move per unit of distance between two sets.
+
+    The result has one row for each metric and size regime: a proved bound, a counterexample to every bound,
+    or the reason why neither is known. With `data` it also has the largest local ratio at those sets.
+
+    The options are the flags of `setaudit bound`, such as `metric="hausdorff"`, `size=100`, `box=(-1, 1)`,
+    `max_bound=500` and `method="tight"`, which optimises the proof and searches for a witness below it.
+    """
+    built = build_options(BoundOptions, options)
+    return run_bound(Session(model, built), data, built)
+
+
+def run_bound(session: Session, data: DataSource | None, options: BoundOptions) -> BoundResult:
+    limits = limits_by_metric("max-bound", options.max_bound, options.metric)
+    sets = None if data is None else session.sets(data, options)
+    domain = session.domain(options, sets)
+    arena, stated = Arena(session.model, domain.box, sets), stated_sizes(options, domain)
+
+    proofs = proofs_for(session, domain, options.metric, options.method)
+    refuted = find_counterexamples(arena, proofs, options.seed, ignores_counts(session, domain))
+    witnesses = find_witnesses(arena, [proof for proof in proofs if proof.cell not in refuted], options)
+    counterexamples = {found.pair: found for found in refuted.values()}
+    main = _main_row(proofs, stated)
+    change = None if main is None else change_in_cell(arena, proofs[main])
+
+    bounds = []
+    for proof in proofs:
+        row = rows.row_of(proof)
+        if found := refuted.get(proof.cell):
+            row = rows.refuted(proof, found, list(counterexamples).index(found.pair))
+        bounds.append(
+            rows.judged(rows.bracketed(row, witnesses), change, arena.scale, options.method == "tight")
+        )
+
+    result = BoundResult(
+        bounds=tuple(bounds),
+        stated_sizes=stated,
+        box=None if domain.box is None else rows_of(np.stack([domain.box.low, domain.box.high])),
+        witnesses=tuple(map(witness_pair, witnesses)),
+        counterexamples=tuple(map(counterexample_pair, counterexamples.values())),
+        layers=() if main is None else tuple(sorted(proofs[main].layers, key=lambda layer: -layer.factor)),
+        layers_of=main,
+        **session.header(options, *([] if sets is None else [sets])),
+    )
+    if options.save:
+        save_pairs(options.save, result)
+    findings = bound_findings(result, session, arena, domain)
+    return replace(result, gates=bound_gates(result.stated, limits), findings=findings)
+
+
+def _main_row(proofs: Sequence[Proof], stated: Regime) -> int | None:
+    """The proof that best stands for the model: in the stated regime, and for the metric that suits it."""
+    proved = [position for position, proof in enumerate(proofs) if proof.upper is not None]
+    rows_with_bound = [proofs[position].metric for position in proved]
+    return max(
+        proved,
+        key=lambda position: (
+            proofs[position].sizes == stated,
+            rows_with_bound.count(proofs[position].metric),
+        ),
+        default=None,
+    )

@@ -1,0 +1,56 @@
+"""Runs `inspect`."""
+
+from typing import Any
+
+from setaudit.commands.describe import rows_of
+from setaudit.commands.inspect.blocks import blocks_of
+from setaudit.commands.inspect.findings import findings_on
+from setaudit.commands.inspect.options import InspectOptions
+from setaudit.commands.inspect.result import InspectResult, JumpInfo, Obstacle
+from setaudit.commands.session import ModelSource, Session
+from setaudit.model.runtime.jumps import Jump
+from setaudit.model.structure.findings import jumping_nodes
+from setaudit.network import ops
+from setaudit.network.network import SetNet
+from setaudit.options.build import build_options
+
+
+def inspect(model: ModelSource, **options: Any) -> InspectResult:
+    """Show a model's inputs, pools and blocks, and test by running it whether it is a set function.
+
+    The keywords are the command's flags: `output`, `logits`, `input`, `set_axis` and `size`.
+    """
+    chosen = build_options(InspectOptions, options)
+    return run_inspect(Session(model, chosen), chosen)
+
+
+def run_inspect(session: Session, options: InspectOptions) -> InspectResult:
+    model = session.model
+    obstacles = _obstacles(model.structure.net)
+    return InspectResult(
+        set_axis=model.signature.anchor.positions("set", "flat")[0],
+        blocks=blocks_of(model.structure),
+        obstacles=obstacles,
+        jump=_jump(model.jump) if model.jump else None,
+        assumptions=model.structure.assumptions,
+        pairwise_distances=model.structure.pairwise_distances,
+        findings=tuple(findings_on(model, obstacles)),
+        **session.header(options),
+    )
+
+
+def _obstacles(net: SetNet) -> tuple[Obstacle, ...]:
+    jumping = jumping_nodes(net)
+    found = {}
+    for node in (*jumping, *net.opaque):
+        op = node.op
+        plain = "rounds its input" if isinstance(op, ops.Activation) else "compares values"
+        reason = op.reason if isinstance(op, ops.Opaque) else plain
+        found[node.name] = Obstacle(node=node.name, reason=reason, discontinuous=node in jumping)
+    return tuple(found.values())
+
+
+def _jump(jump: Jump) -> JumpInfo:
+    return JumpInfo(
+        node=jump.node, step=jump.step, change=jump.change, sets=(rows_of(jump.x), rows_of(jump.y))
+    )

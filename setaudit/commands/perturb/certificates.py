@@ -1,0 +1,194 @@
+"""Certifies sets against each row's threat, by the cheapest proof that works."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from setaudit import progress
+from setaudit.arrays import Bools, Floats
+from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.margins import Margins
+from setaudit.commands.perturb.plan import Row
+from setaudit.commands.perturb.setting import Setting
+from setaudit.figures import counted
+from setaudit.proofs.certify.certifier import LEVELS, Certifier, Subject
+from setaudit.proofs.certify.lower import NoCertificate
+from setaudit.proofs.certify.threats import Edited, Moved, Threat
+
+QUICK_WORK = 6e10
+"""Unless asked, propagation runs beside random attacks only if it takes fewer multiplications than this."""
+_LARGEST_RADIUS = 1e12
+"""Stands in for the radius of a prediction that nothing changes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Certified:
+    """Which sets are proved safe; None if no proof applies. `reason` says why, or what was left untried."""
+
+    sets: Bools | None = None
+    by_lipschitz: Bools | None = None
+    reason: str | None = None
+
+
+class Certificates:
+    def __init__(self, setting: Setting, constants: Constants, rows: list[Row]) -> None:
+        self._setting, self._constants = setting, constants
+        self._searching = any(row.attack.search for row in rows)
+        self.margins = Margins(setting, constants)
+        self.radii = np.zeros(len(setting.sets))
+        """For each set, the largest radius proved so far."""
+        self.has_radii = False
+        self._positions = np.flatnonzero(setting.right & setting.covered).tolist()
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why no set can be certified against anything."""
+        setting, model = self._setting, self._setting.model
+        if not setting.task.classifies:
+            return f"A certificate keeps a class, and this output is read as {setting.task.kind}."
+        if setting.options.certify == "none":
+            return "Certificates were turned off with --certify none."
+        if model.unprovable:
+            return f"Nothing can be proved, because {model.unprovable}."
+        if not model.exact:
+            node = model.structure.net.opaque[0]
+            return f"No proof passes node {node.name}, which {getattr(node.op, 'reason', '').rstrip('.')}."
+        return None
+
+    def find_radii(self, guess: float | None) -> None:
+        """Lipschitz radii, and with a `guess` to start from, those of propagation by bisection."""
+        if self.obstacle or not self._setting.covered.any():
+            return
+        propagates = guess is not None and self._why_no_propagation(Moved(1.0)) is None
+        self.has_radii = propagates or self._has_constants(Moved(1.0))
+        with progress.task("Certifying radii", len(self._positions)) as advance:
+            for position in self._positions:
+                self.radii[position] = self._lipschitz_radius(position)
+                if guess is not None and propagates:
+                    lead = float(self.margins.leads(position, self.margins.scores).min())
+                    subject, known = self._subject(position, Moved(guess)), float(self.radii[position])
+                    self.radii[position] = self._certifier.radius(subject, lead, known, guess)
+                advance(1)
+
+    def certify(self, threat: Threat, broken: Bools) -> Certified:
+        """The slow proof is not tried on sets that are `broken`; the quick ones are, as a check on them."""
+        if self.obstacle:
+            return Certified(reason=self.obstacle)
+        reason = self._why_no_propagation(threat)
+        if reason and not self._has_constants(threat):
+            return Certified(reason=f"{reason} No Lipschitz bound applies either.")
+        sizes = self._setting.sets.sizes.tolist()
+        covered = self._setting.covered & np.array([self._applies(size, threat) for size in sizes])
+        if not covered.any():
+            return Certified(reason=self._uncovered(covered))
+        safe, by_lipschitz = np.zeros((2, len(sizes)), dtype=bool)
+        with progress.task("Certifying", len(self._positions)) as advance:
+            for position in self._positions:
+                by_lipschitz[position] = self._by_lipschitz(position, threat)
+                safe[position] = by_lipschitz[position] or self._within_radius(position, threat)
+                if not safe[position] and not reason:
+                    tight = self._level != "fast" and not broken[position]
+                    safe[position] = self._by_propagation(position, threat, tight)
+                advance(1)
+        if isinstance(threat, Moved):
+            self.radii[safe], self.has_radii = np.maximum(self.radii[safe], threat.radius), True
+        caveats = [reason and f"Only Lipschitz constants were used. {reason}", self._uncovered(covered)]
+        return Certified(safe, by_lipschitz, " ".join(filter(None, caveats)) or None)
+
+    def _uncovered(self, covered: Bools) -> str | None:
+        structure, left_out = self._setting.model.structure, np.count_nonzero(~covered & self._setting.finite)
+        if not left_out:
+            return None
+        return " ".join([f"The proofs do not cover {counted(int(left_out), 'set')}.", *structure.assumptions])
+
+    def _lipschitz_radius(self, position: int) -> float:
+        setting = self._setting
+        points = setting.sets[position]
+        reach = Moved(1.0).reach(points, setting.space.scale, setting.space.box)
+        safe = self.margins.safe_distances(position, Moved(1.0))
+        return min(max((safe[metric] / reach[metric] for metric in safe), default=0.0), _LARGEST_RADIUS)
+
+    def _by_lipschitz(self, position: int, threat: Threat) -> bool:
+        setting = self._setting
+        points = setting.sets[position]
+        if not self._applies(len(points), threat):
+            return False
+        safe = self.margins.safe_distances(position, threat)
+        reach = threat.reach(points, setting.space.scale, setting.space.box) if safe else {}
+        return any(reach[metric] < distance for metric, distance in safe.items())
+
+    def holds(self, position: int, threat: Threat) -> bool:
+        """Whether a stated certificate can be proved again, allowing for another machine's rounding."""
+        setting, size = self._setting, int(self._setting.sets.sizes[position])
+        if self.obstacle or not (setting.right[position] and setting.covered[position]):
+            return False
+        if isinstance(threat, Moved) and 0 < threat.radius <= self._lipschitz_radius(position) * (1 + 1e-6):
+            return True
+        try:
+            self._certifier.check(threat, size)
+        except NoCertificate:
+            return self._by_lipschitz(position, threat)
+        proofs = (self._by_propagation(position, threat, True, leniency) for leniency in (1.0, 0.5))
+        return self._by_lipschitz(position, threat) or any(proofs)
+
+    def _by_propagation(
+        self, position: int, threat: Threat, tight: bool = False, leniency: float = 1.0
+    ) -> bool:
+        """`leniency` scales the allowance for rounding."""
+        points = self._setting.sets[position]
+        if not self._applies(len(points), threat):
+            return False
+        subject, cases = self._subject(position, threat, leniency), [threat]
+        inside = self._setting.space.box.contains(points)
+        if isinstance(threat, Edited) and threat.dropped and threat.added and not inside:
+            # An element outside the box cannot replace itself, so fewer replacements are cases of their own.
+            cases = [Edited(count, count) for count in range(min(threat.added, len(points)), 0, -1)]
+        return all(self._certifier.surplus(subject, case, tight) > 0 for case in cases)
+
+    def _within_radius(self, position: int, threat: Threat) -> bool:
+        return isinstance(threat, Moved) and 0 < threat.radius <= self.radii[position]
+
+    def _applies(self, size: int, threat: Threat) -> bool:
+        """Whether the set network is still the model at the size that the threat leads to."""
+        model, after = self._setting.model, threat.size_after(size)
+        fits = after >= model.structure.least_size and model.structure.only_size in (None, after)
+        return fits and model.refusal(after) is None
+
+    def _has_constants(self, threat: Threat) -> bool:
+        sizes = np.unique(self._setting.sets.sizes).tolist()
+        return any(self._constants.between(size, threat.size_after(size)) for size in sizes)
+
+    @property
+    def _level(self) -> str:
+        stated = self._setting.options.certify
+        return stated if stated != "auto" else "tight" if self._searching else "fast"
+
+    def _why_no_propagation(self, threat: Threat) -> str | None:
+        sizes = self._setting.sets.sizes
+        if self._level == "lipschitz":
+            return "Bound propagation was turned off with --certify lipschitz."
+        try:
+            self._certifier.check(threat, int(sizes.max()))
+        except NoCertificate as error:
+            return str(error)
+        unasked = self._setting.options.certify == "auto" and not self._searching
+        if unasked and self._certifier.work(sizes) > QUICK_WORK:
+            return "Bound propagation would be slow on this much data. Pass --certify fast to run it."
+        return None
+
+    @cached_property
+    def _certifier(self) -> Certifier:
+        space, level = self._setting.space, self._level if self._level in LEVELS else "fast"
+        tokens = space.vocabulary.vectors if space.vocabulary else None
+        return Certifier(self.margins.net, space.scale, space.box, tokens, level)
+
+    @cached_property
+    def _held(self) -> dict[str, Floats]:
+        return self._setting.model.held(self._setting.sets)
+
+    def _subject(self, position: int, threat: Threat, leniency: float = 1.0) -> Subject:
+        setting = self._setting
+        held = {name: values[position] for name, values in self._held.items()}
+        clearance = leniency * self.margins.clearance(position, threat)
+        return Subject(setting.sets[position], int(setting.predictions[position]), clearance, held)

@@ -1,0 +1,113 @@
+"""Keeps a few numbers for each set and draw of one row, and the few worst sets themselves."""
+
+import numpy as np
+
+from setaudit.arrays import Bools, Floats
+from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.plan import Row
+from setaudit.commands.perturb.setting import Chunk, Setting
+from setaudit.commands.perturb.within_class import WithinClass
+from setaudit.errors import InternalError
+from setaudit.options.common import SET_METRICS
+from setaudit.search.goal import NO_CLASS
+from setaudit.search.verifier import Replay
+
+EXAMPLES = 3
+_ARITHMETIC = 1 + 1e-9
+
+
+class Tally:
+    """Arrays are `[draws, sets]`."""
+
+    def __init__(
+        self, setting: Setting, row: Row, draws: int, constants: Constants, classes: WithinClass
+    ) -> None:
+        self.setting, self.row, self._constants, self._classes = setting, row, constants, classes
+        shape = draws, len(setting.sets)
+        self.applied, self.changed = np.zeros((2, *shape), dtype=bool)
+        self.predictions = np.full(shape, NO_CLASS)
+        self.change, self.damage, self.squared_error = np.zeros((3, *shape))
+        self.distance = {metric: np.full(shape, np.nan) for metric in SET_METRICS}
+        self.allowed = {metric: np.full(shape, np.nan) for metric in SET_METRICS}
+        self.constant: dict[str, float] = {}
+        self.moved: dict[int, float] = {}
+        self.examples: dict[int, tuple[int, Floats]] = {}
+        """For the most damaged sets, the draw that did it and the attacked set."""
+        self.first_draw: list[Floats] = []
+        """Every attacked set, kept only if they are to be saved."""
+
+    @property
+    def broken(self) -> Bools:
+        """The sets that were right, and that some draw made wrong."""
+        return self.setting.right & self.setting.flipped(self.predictions).any(axis=0)
+
+    def record(self, draw: int, chunk: Chunk, replay: Replay) -> None:
+        setting, at = self.setting, (draw, chunk.positions)
+        self.applied[at] = replay.applied
+        self.changed[at] = [not np.array_equal(*pair) for pair in zip(chunk.sets, replay.sets, strict=True)]
+        self.predictions[at] = setting.task.predictions(replay.outputs)
+        with np.errstate(invalid="ignore"):
+            change = np.linalg.norm(replay.outputs - chunk.goal.clean, axis=1)
+            self.damage[at] = chunk.goal.damage(replay.outputs, np.arange(len(chunk.sets)))
+        self.change[at] = np.where(np.isfinite(change), change, np.inf)
+        if (targets := setting.reading.targets) is not None:
+            self.squared_error[at] = ((replay.outputs - targets[chunk.positions]) ** 2).sum(axis=1)
+        self._record_allowances(draw, chunk, replay)
+        self._keep_worst(draw, chunk, replay)
+        if draw == 0:
+            self._record_first(chunk, replay)
+
+    def _record_first(self, chunk: Chunk, replay: Replay) -> None:
+        if self.setting.options.save:
+            self.first_draw += replay.sets
+        for index, position in enumerate(chunk.positions.tolist()):
+            if self._classes.samples(position) and replay.applied[index]:
+                self.moved[position] = self._classes.moved(
+                    chunk.sets[index], replay.sets[index], self.row.budget
+                )
+
+    def _keep_worst(self, draw: int, chunk: Chunk, replay: Replay) -> None:
+        damage = np.where(
+            self.setting.right[chunk.positions] & replay.applied, self.damage[draw, chunk.positions], -np.inf
+        )
+        for index in np.argsort(-damage, kind="stable")[:EXAMPLES].tolist():
+            position = int(chunk.positions[index])
+            earlier = self._damage_of(position) if position in self.examples else -np.inf
+            if damage[index] > earlier:
+                self.examples[position] = draw, replay.sets[index].copy()
+        ranked = sorted(self.examples, key=lambda position: (-self._damage_of(position), position))
+        self.examples = {position: self.examples[position] for position in ranked[:EXAMPLES]}
+
+    def _damage_of(self, position: int) -> float:
+        return float(self.damage[self.examples[position][0], position])
+
+    def _record_allowances(self, draw: int, chunk: Chunk, replay: Replay) -> None:
+        setting = self.setting
+        covered = replay.applied & setting.covered[chunk.positions]
+        if not setting.model.exact or setting.model.unprovable:
+            return
+        for index in np.flatnonzero(covered & setting.model.covers(replay.sets)).tolist():
+            before, after, position = chunk.sets[index], replay.sets[index], chunk.positions[index]
+            proofs = self._constants.between(len(before), len(after))
+            distances = self.row.budget.distances(before, after, setting.space) if proofs else {}
+            for metric, proof in proofs.items():
+                assert proof.upper is not None
+                allowed = proof.upper * distances[metric] * _ARITHMETIC
+                self.distance[metric][draw, position], self.allowed[metric][draw, position] = (
+                    distances[metric],
+                    allowed,
+                )
+                self.constant[metric] = max(proof.upper, self.constant.get(metric, 0.0))
+                if self.change[draw, position] > allowed + 2 * setting.rounding[position]:
+                    self._confirm(chunk, replay, index, metric, allowed)
+
+    def _confirm(self, chunk: Chunk, replay: Replay, index: int, metric: str, allowed: float) -> None:
+        """A change above its bound is a fault, unless it is the runtime's rounding or overflow."""
+        model = self.setting.model
+        before, after = (model.run_exact(sets.take([index]))[0] for sets in (chunk.sets, replay.sets))
+        change = float(np.linalg.norm(after - before))
+        if change > allowed + 1e-9 * float(np.linalg.norm(before) + np.linalg.norm(after)):
+            raise InternalError(
+                f"{self.row.name} moved the output of set {chunk.sets.ids[index]} by {change:.6g}, "
+                f"and the proved {metric} bound allows {allowed:.6g}. Do not rely on that bound."
+            )

@@ -1,0 +1,92 @@
+"""Turns measured pairs into the figures of one probe."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from setaudit.arrays import Floats, Ints
+from setaudit.commands.probe.pairs import Measured, quotients
+from setaudit.commands.probe.result import Pair, Probe, Quantile
+from setaudit.distances.top import Pairs
+
+LISTED = 10
+"""Worst pairs and conflicts in a result, unless `--top` says otherwise."""
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+
+
+def summarise(metric: str, measured: Measured, ids: Ints, top: int | None) -> Probe:
+    """The largest ratios, and unless only the `top` ones were looked for, the spread of all."""
+    pairs, count = measured.pairs, top or LISTED
+    rated, conflicts = pairs.take(measured.rated), pairs.take(measured.conflict)
+    probe = Probe(
+        metric=metric,
+        pairs=measured.covered,
+        solved=measured.solved,
+        unequal_pairs=len(ids) * (len(ids) - 1) // 2 - measured.covered,
+        exact=bool(pairs.exact.all()),
+        max_ratio=_largest(rated.ratio),
+        max_ratio_ceiling=_largest(quotients(rated.output_distance, rated.lower)),
+        zero_distance_conflicts=measured.conflict_count,
+        conflicts=_listed(conflicts, conflicts.output_distance, count, ids),
+        rounding_ratio=_rounding_ratio(measured),
+        worst=_listed(rated, rated.ratio, count, ids),
+    )
+    return probe if top else _with_spread(probe, pairs, rated, ids)
+
+
+def pearson(x: Floats, y: Floats) -> float | None:
+    """The correlation of three or more points, unless one coordinate does not vary."""
+    if len(x) < 3 or any(np.ptp(one) <= 1e-12 * np.abs(one).max() for one in (x, y)):
+        return None
+    return float(np.corrcoef(x / np.abs(x).max(), y / np.abs(y).max())[0, 1])
+
+
+def _with_spread(probe: Probe, pairs: Pairs, rated: Pairs, ids: Ints) -> Probe:
+    probe = replace(
+        probe,
+        duplicates=probe.pairs - len(rated.i) - probe.zero_distance_conflicts,
+        pearson=pearson(pairs.distance, pairs.output_distance),
+        distances=pairs.distance,
+        output_distances=pairs.output_distance,
+    )
+    if not len(rated.i):
+        return probe
+    levels = np.quantile(rated.ratio, LEVELS).tolist()
+    return replace(
+        probe,
+        min_ratio=_finite(rated.ratio.min()),
+        min_ratio_ceiling=_finite(quotients(rated.output_distance, rated.lower).min()),
+        closest=_listed(rated, -rated.ratio, 1, ids)[0],
+        quantiles=tuple(Quantile(level=q, ratio=ratio) for q, ratio in zip(LEVELS, levels, strict=True)),
+    )
+
+
+def _rounding_ratio(measured: Measured) -> float | None:
+    return _largest(measured.pairs.take(~measured.rated & (measured.pairs.distance > 0)).ratio)
+
+
+def _listed(pairs: Pairs, scores: Floats, count: int, ids: Ints) -> tuple[Pair, ...]:
+    """The pairs with the highest scores, highest first."""
+    return tuple(_pair(pairs, int(at), ids) for at in np.argsort(-scores, kind="stable")[:count])
+
+
+def _pair(pairs: Pairs, at: int, ids: Ints) -> Pair:
+    i, j = sorted((int(ids[pairs.i[at]]), int(ids[pairs.j[at]])))
+    distance, change = float(pairs.distance[at]), float(pairs.output_distance[at])
+    return Pair(
+        i=i,
+        j=j,
+        distance=distance,
+        lower=float(pairs.lower[at]),
+        exact=bool(pairs.exact[at]),
+        output_distance=change,
+        ratio=change / distance if distance > 0 else None,
+    )
+
+
+def _largest(values: Floats) -> float | None:
+    return _finite(values.max()) if len(values) else None
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

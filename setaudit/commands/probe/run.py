@@ -1,0 +1,137 @@
+"""The `probe` command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from setaudit.arrays import Floats
+from setaudit.commands.probe.coverage import (
+    Cover,
+    check_within,
+    covers,
+    fitted_domain,
+    input_casts,
+    varying_context,
+)
+from setaudit.commands.probe.findings import probe_findings
+from setaudit.commands.probe.gates import ratio_gates
+from setaudit.commands.probe.limits import limits_by_metric
+from setaudit.commands.probe.neighbours import neighbour_hits, suggest
+from setaudit.commands.probe.observe import Observed, chosen_pool, observe
+from setaudit.commands.probe.options import DEFAULT_SAMPLE, ProbeOptions
+from setaudit.commands.probe.pairs import Measured, measure_all, measure_top
+from setaudit.commands.probe.ratios import summarise
+from setaudit.commands.probe.result import Probe, ProbeResult
+from setaudit.commands.session import DataSource, ModelSource, Session
+from setaudit.data.collection import SetCollection
+from setaudit.errors import InputError
+from setaudit.options.build import build_options
+from setaudit.options.common import RIGID_METRICS
+
+
+def probe(model: ModelSource, data: DataSource, **options: Any) -> ProbeResult:
+    """Measure how far the output of `model` moves between the sets of `data`.
+
+    For every pair of sets, the ratio is the Euclidean distance between their outputs over the set distance.
+    The result has the spread of the ratios, the worst pairs and the proved bound that covers these sets.
+    Pairs at distance 0 with different outputs are counterexamples to every bound.
+
+    The options are the flags of `setaudit probe`, such as `metric="hausdorff"`, `sample="all"`, `top=10`,
+    `at="pool"` and `max_ratio=50`. A seeded sample of 100 sets is used by default.
+    """
+    built = build_options(ProbeOptions, options)
+    return run_probe(Session(model, built), data, built)
+
+
+def run_probe(session: Session, data: DataSource, options: ProbeOptions) -> ProbeResult:
+    limits = limits_by_metric("max-ratio", options.max_ratio, options.metric)
+    model, sets = session.model, session.sets(data, options, DEFAULT_SAMPLE)
+    _check_pairs(sets, options.metric)
+    pool = chosen_pool(model, options)
+    domain, breaches = fitted_domain(session.domain(options, sets), [sets])
+    bounds = covers(session, domain, [sets], options.metric, pool)
+    observed = observe(model, model.hold(sets), pool)
+    measured = _measure(observed, options)
+    for metric, found in measured.items():
+        if (upper := bounds[metric].upper) is not None:
+            casts = np.zeros(len(sets)) if pool else input_casts(model, observed.sets, domain.box, metric)
+            check_within(upper, metric, observed, found.pairs, casts)
+
+    labels = observed.sets.labels if pool is None and options.top is None else None
+    if labels is not None and not 1 < len(np.unique(labels)) < len(labels):
+        labels = None
+    hits = {} if labels is None else {m: neighbour_hits(one.pairs, labels) for m, one in measured.items()}
+    probes = tuple(
+        _probe(metric, measured.get(metric), bounds[metric], hits.get(metric), observed, options.top)
+        for metric in options.metric
+    )
+    result = ProbeResult(
+        probes=probes,
+        pool=None if pool is None else pool.node.name,
+        top=options.top,
+        non_finite=tuple(observed.non_finite.tolist()),
+        suggestion=None if labels is None else suggest(hits, labels),
+        notes=_context_notes(session, sets),
+        gates=ratio_gates(probes, len(observed.non_finite), limits),
+        **session.header(options, sets),
+    )
+    return replace(result, findings=probe_findings(result, breaches))
+
+
+def _check_pairs(sets: SetCollection, metrics: Sequence[str]) -> None:
+    name = sets.origin.path or "data"
+    if len(sets) < 2:
+        raise InputError(f"{name}: probe compares pairs, and there is only one set. Give it two or more.")
+    if set(metrics) <= set(RIGID_METRICS) and len(np.unique(sets.sizes)) == len(sets):
+        raise InputError(
+            f"{name}: {metrics[0]} compares sets of equal size, and no two have the same. "
+            f"Subsample them with --points {sets.sizes.min()}, or use --metric emd."
+        )
+
+
+def _measure(observed: Observed, options: ProbeOptions) -> dict[str, Measured]:
+    """Rigid metrics are never pruned: a gate needs the lower bound of every inexact distance."""
+    if len(observed.sets) < 2:
+        return {}
+    measured = {
+        metric: measure_top(observed, metric, options.top, options)
+        for metric in options.metric
+        if options.top and metric not in RIGID_METRICS
+    }
+    rest = [metric for metric in options.metric if metric not in measured]
+    return measured | measure_all(observed, rest, options) if rest else measured
+
+
+def _probe(
+    metric: str,
+    measured: Measured | None,
+    bound: Cover,
+    hits: Floats | None,
+    observed: Observed,
+    top: int | None,
+) -> Probe:
+    if measured is None:
+        found = Probe(metric=metric, pairs=0, solved=0)
+    else:
+        found = summarise(metric, measured, observed.sets.ids, top)
+    return replace(
+        found,
+        upper=bound.upper,
+        spectral=bound.spectral,
+        assumptions=bound.assumptions,
+        reason=bound.reason,
+        neighbour_accuracy=float(hits.mean()) if hits is not None and len(hits) else None,
+    )
+
+
+def _context_notes(session: Session, sets: SetCollection) -> tuple[str, ...]:
+    names = varying_context(session.model, [sets])
+    if not names:
+        return ()
+    return (
+        f"Every set was run with the {', '.join(names)} of set {sets.ids[0]}, so that only the sets differ.",
+    )

@@ -1,0 +1,107 @@
+"""Decides which sets are the source and which are the targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from setaudit.commands.shift.options import ShiftOptions
+from setaudit.data.collection import SetCollection
+from setaudit.data.reading import listing
+from setaudit.errors import InputError
+from setaudit.figures import counted
+
+MAX_GROUPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    name: str
+    sets: SetCollection
+
+
+def arrange(source: SetCollection, targets: Sequence[SetCollection], options: ShiftOptions) -> list[Part]:
+    """The source, then every target: the other parts of a split source first, then the other files."""
+    parts = _split(source, options)
+    if len(parts) == 1 and not targets:
+        raise InputError(
+            "There is nothing to compare the source with. Name a TARGET, or split the source with "
+            "--by-size K or --by COLUMN."
+        )
+    for number, sets in enumerate(targets, 1):
+        name = sets.origin.path or f"target {number}"
+        if any(part.name == name for part in parts[1:]):
+            name = f"{name} ({number})"
+        parts.append(Part(name, _numbered_like(source, sets, name)))
+    return parts
+
+
+def _split(source: SetCollection, options: ShiftOptions) -> list[Part]:
+    path = source.origin.path or "source"
+    if options.by_size is not None and options.by is not None:
+        raise InputError("--by-size and --by both split the source. Drop one of them.")
+    if options.by_size is not None:
+        parts = _by_size(source, options.by_size, path)
+    elif options.by is not None:
+        parts = _by_column(source, options.by, path)
+    elif options.reference is not None:
+        raise InputError("--reference chooses one part of a split source. Add --by-size K or --by COLUMN.")
+    else:
+        return [Part(path, source)]
+    reference = options.reference or next(iter(parts))
+    if reference not in parts:
+        raise InputError(
+            f"{path}: --reference {reference} is none of its parts. Choose from {listing(parts)}."
+        )
+    return [parts.pop(reference), *parts.values()]
+
+
+def _by_size(source: SetCollection, count: int, path: str) -> dict[str, Part]:
+    """Bins of equally many sets, from small to large. Sets of one size keep their stored order."""
+    sizes = source.sizes
+    if count > len(source):
+        raise InputError(f"{path}: {counted(len(source), 'set')} cannot fill {count} bins. Lower --by-size.")
+    if sizes.min() == sizes.max():
+        raise InputError(
+            f"{path}: every set has {counted(int(sizes[0]), 'element')}, so there are no bins by size. "
+            "Name a TARGET, or use --by COLUMN."
+        )
+    bins = np.array_split(np.argsort(sizes, kind="stable"), count)
+    return {str(number): Part(f"bin {number}", source.take(one)) for number, one in enumerate(bins, 1)}
+
+
+def _by_column(source: SetCollection, column: str, path: str) -> dict[str, Part]:
+    """A group for each value, in sorted order."""
+    columns = {name: values.ravel() for name, values in source.extras.items() if values.size == len(source)}
+    if source.labels is not None:
+        columns["label"] = (
+            np.array(source.class_names)[source.labels] if source.class_names else source.labels
+        )
+    if column not in columns:
+        remedy = f"Choose from {listing(columns)}" if columns else "Add one, with a value for each set"
+        raise InputError(f"{path}: has no column '{column}' to group by. {remedy}.")
+    values, group_of = np.unique(columns[column], return_inverse=True)
+    if not 2 <= len(values) <= MAX_GROUPS:
+        raise InputError(
+            f"{path}: '{column}' has {counted(len(values), 'value')} in the selected sets, and --by needs "
+            f"2 to {MAX_GROUPS}. Choose another column, or other sets."
+        )
+    return {
+        str(value): Part(str(value), source.take(np.flatnonzero(group_of == group)))
+        for group, value in enumerate(values.tolist())
+    }
+
+
+def _numbered_like(source: SetCollection, target: SetCollection, name: str) -> SetCollection:
+    """The target with the source's number for each class name, as a file numbers only its own classes."""
+    ours, theirs = source.class_names, target.class_names
+    if target.labels is None or not ours or not theirs or ours == theirs:
+        return target
+    used = np.unique(target.labels).tolist()
+    if unknown := [theirs[label] for label in used if theirs[label] not in ours]:
+        raise InputError(
+            f"{name}: has classes that the source lacks: {listing(unknown)}. "
+            "List every class in --class-names, in the model's order."
+        )
+    numbers = np.array([ours.index(one) if one in ours else -1 for one in theirs])
+    return replace(target, labels=numbers[target.labels], class_names=ours)

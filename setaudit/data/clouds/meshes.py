@@ -1,0 +1,93 @@
+"""OFF and STL, which trimesh reads, and OBJ, whose vertices it would regroup by material."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+
+import numpy as np
+
+from setaudit.arrays import Ints
+from setaudit.data.clouds.cloud import fans, mesh, named, numbers_in, truncated
+from setaudit.data.columns import AXES
+from setaudit.data.reading import Reading
+from setaudit.data.stored import Stored
+from setaudit.data.text import read_bytes, read_text
+
+_OBJ_EXTRAS = {3: (), 4: ("w",), 6: ("red", "green", "blue"), 7: ("red", "green", "blue", "alpha")}
+
+
+def read_off(reading: Reading) -> Stored:
+    from trimesh.exchange.off import load_off
+
+    lines = _statements(read_text(reading))
+    text = "\n".join(lines)
+    header = re.match(r"(?:ST)?C?N?OFF\s*([0-9]{1,18}) +([0-9]{1,18})\b.*", text)
+    if header is None:
+        raise reading.error("does not start with OFF and the counts of vertices and faces. Export it again.")
+    # trimesh accepts a file that stops among its faces.
+    declared, found = int(header[1]) + int(header[2]), text.count("\n", header.end())
+    if found < declared:
+        raise truncated(declared, found, "vertices and faces", reading)
+    with reading.parsing("OFF"):
+        loaded = load_off(io.StringIO(text))
+    return mesh(named(loaded["vertices"]), lambda: np.asarray(loaded["faces"], dtype=np.int64), reading)
+
+
+def read_stl(reading: Reading) -> Stored:
+    from trimesh.exchange.stl import load_stl
+
+    raw = read_bytes(reading)
+    if len(raw) != 84 + 50 * int.from_bytes(raw[80:84], "little"):
+        text = read_text(reading).strip().lower()
+        if not text.startswith("solid") or not text.rpartition("\n")[2].lstrip().startswith("endsolid"):
+            raise reading.error(
+                "is truncated or is not STL: it lacks triangles or its endsolid. Copy it again."
+            )
+        # trimesh stumbles over keywords in a solid's name, and over normals such as -1.#IND.
+        vertex_lines = re.findall(r"^[ \t]*vertex\s.*", text, re.MULTILINE)
+        if len(vertex_lines) != 3 * len(re.findall(r"^[ \t]*endfacet", text, re.MULTILINE)):
+            raise reading.error("has a facet without three vertices. Export it again.")
+        raw = "\n".join(["solid", *vertex_lines, "endsolid"]).encode("ascii", "replace")
+    with reading.parsing("STL"), warnings.catch_warnings(action="error", category=DeprecationWarning):
+        loaded = load_stl(io.BytesIO(raw))
+    solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
+    corners = np.concatenate([np.empty((0, 3), np.float32), *(solid["vertices"] for solid in solids)])
+    if len(corners) % 3:
+        raise reading.error("has a vertex without three coordinates. Export it again.")
+    # STL repeats a vertex for every triangle that touches it.
+    vertices, faces = np.unique(corners, axis=0, return_inverse=True)
+    return mesh(named(vertices), lambda: faces.reshape(-1, 3), reading)
+
+
+def read_obj(reading: Reading) -> Stored:
+    statements = [line.partition(" ")[::2] for line in _statements(read_text(reading).replace("\\\n", " "))]
+    vertices = [rest for keyword, rest in statements if keyword == "v"]
+    if not vertices:
+        raise reading.error("has no vertices (lines that start with v). Export it again as Wavefront OBJ.")
+    widths = {len(vertex.split()) for vertex in vertices}
+    extras = _OBJ_EXTRAS.get(min(widths), ())
+    names = (*AXES, *extras)
+    if widths != {len(names)}:
+        vertices = [" ".join(vertex.split()[: len(names)]) for vertex in vertices]
+    rows = numbers_in(vertices, len(names), "vertex", reading)
+    return mesh(named(rows, names), lambda: _obj_triangles(statements, reading), reading)
+
+
+def _obj_triangles(statements: list[tuple[str, str]], reading: Reading) -> Ints:
+    polygons, seen = [], 0
+    for keyword, rest in statements:
+        seen += keyword == "v"
+        if keyword == "f":
+            with reading.parsing("OBJ"):
+                indices = [int(corner.partition("/")[0]) for corner in rest.split()]
+            # Indices count from 1, and negative ones back from the latest vertex.
+            polygons.append([index - 1 if index >= 0 else seen + index for index in indices])
+    return fans(polygons, reading)
+
+
+def _statements(text: str) -> list[str]:
+    """The lines that are not blank, without their comments."""
+    lines = (line.partition("#")[0].strip() for line in text.replace("\t", " ").split("\n"))
+    return [line for line in lines if line]

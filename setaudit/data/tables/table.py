@@ -1,0 +1,104 @@
+"""A table as its readers return it, and the meaning of its columns' names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from setaudit.arrays import Floats, Ints
+from setaudit.data.columns import AXES, find_columns, key_of
+from setaudit.data.reading import Reading
+from setaudit.data.tables.numbers import is_missing, meant_as_number
+from setaudit.data.text import tidy
+
+ROLE_NAMES = {
+    "set": ("set_id", "setid"),
+    "labels": ("label", "labels"),
+    "targets": ("target", "targets"),
+    "split": ("split",),
+}
+_WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    values: NDArray[Any]
+    """Numbers, or an object array of text. For a column of lists, every list's items, one row each."""
+    sizes: Ints | None = None
+    """For a column of lists, the number of items in each cell."""
+    fields: tuple[str, ...] = ()
+    """The names of an item's numbers, if items are records."""
+
+    @property
+    def key(self) -> str:
+        """The name without case, spaces or a trailing unit: `X (mm)` is `x`."""
+        return key_of(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", self.name))
+
+    @property
+    def numeric(self) -> bool:
+        """Whether this is meant as a column of numbers, whatever a few of its cells hold."""
+        if self.values.dtype != object or self.key in AXES:
+            return True
+        sample = self.values[:: max(1, len(self.values) // 200)]
+        filled = [cell for cell in sample if not is_missing(cell)]
+        return bool(filled) and 2 * sum(map(meant_as_number, filled)) >= len(filled)
+
+    def texts(self) -> NDArray[np.object_]:
+        """The cells as tidy text, in which 12.0 is 12 and a missing number is empty."""
+        cells = self.values.tolist()
+        tidied = {cell: _as_text(cell) for cell in set(cells)}
+        return np.array([tidied[cell] for cell in cells], dtype=object)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    length: int
+    place: Callable[[int], str]
+    """Names a row for a message: its line or record."""
+    named: bool = True
+    """Whether the file names its columns."""
+
+    def choose(self, wanted: str, reading: Reading) -> list[Column]:
+        names = [column.name for column in self.columns]
+        return [self.columns[index] for index in find_columns(wanted, names, len(names), reading)]
+
+    def roles(self, reading: Reading) -> dict[str, Column]:
+        """The columns that are not features, by role."""
+        options = reading.options
+        label_column = options.label_column if options.labels is None else None
+        given = {"set": options.set_column, "labels": label_column}
+        roles = {role: self.choose(name, reading)[0] for role, name in given.items() if name is not None}
+        for role, names in ROLE_NAMES.items():
+            found = [
+                column for column in self.columns if column.key in names and column not in roles.values()
+            ]
+            if len(found) > 1 and role not in roles:
+                raise reading.error(f"has two columns called {found[0].name!r}. Remove or rename one.")
+            if found:
+                roles.setdefault(role, found[0])
+        return roles
+
+
+def floats_of(values: NDArray[Any]) -> Floats | None:
+    """The cells as numbers, if all are plainly written ones."""
+    try:
+        numbers = values.astype(np.float64)
+    except (ValueError, OverflowError):
+        return None
+    # Python reads 1_000 as a number, and nobody else does.
+    return None if values.dtype == object and "_" in "".join(values) else numbers
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(int(cell))
+    text = "" if cell != cell else tidy(str(cell))
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text

@@ -1,0 +1,1 @@
+"""Loads a model file, recovers its structure and runs it."""

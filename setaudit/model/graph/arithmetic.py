@@ -1,0 +1,240 @@
+"""Primitives that compute. Truth values are the numbers 0 and 1. Constants are folded."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from setaudit.model.graph import size as sizes
+from setaudit.model.graph.shaping import broadcast_shapes, expand, reshape, squeeze, unsqueeze, volume
+from setaudit.model.graph.size import Dim
+from setaudit.model.graph.tensor import Kind, Tensor, constant, dims, lift, numbers, opaque
+from setaudit.network.backend import NUMPY
+from setaudit.network.evaluate import BINARY, REDUCTIONS
+from setaudit.network.functions import FUNCTIONS
+
+_TESTS = ("eq", "lt", "le")
+
+ON_SIZES: dict[str, Callable[[Dim, Dim], Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "max": sizes.maximum,
+    "min": sizes.minimum,
+    "eq": sizes.equal,
+    "lt": sizes.less,
+    "le": lambda a, b: not sizes.less(b, a),
+    "floor_divide": sizes.floor_divide,
+}
+
+
+def _is_plain(x: Tensor) -> bool:
+    return x.is_constant and x.value.dtype != object
+
+
+def _is_whole(x: Tensor) -> bool:
+    return x.is_constant and (x.kind != "float" or not _is_plain(x) or bool(np.all(np.isin(x.value % 1, 0))))
+
+
+def _on_sizes(kind: str, a: Tensor, b: Tensor, result: Kind) -> Tensor:
+    left, right = (np.array(dims(x), dtype=object).reshape(x.value.shape) for x in (a, b))
+    return constant(np.frompyfunc(ON_SIZES[kind], 2, 1)(left, right), result)
+
+
+def binary(kind: str, left: Any, right: Any) -> Tensor:
+    """`kind` is one of `net.ops.Binary`'s."""
+    a, b = lift(left), lift(right)
+    result: Kind = "float" if kind == "div" or "float" in (a.kind, b.kind) else "int"
+    if kind in _TESTS or (a.kind == b.kind == "bool" and kind in ("mul", "max", "min")):
+        result = "bool"
+    if kind == "add" and a.kind == b.kind == "bool":
+        return binary("max", a, b)
+    with np.errstate(all="ignore"):
+        if _is_plain(a) and _is_plain(b):
+            exact = [x.value.astype(np.int64) if x.kind == "bool" else x.value for x in (a, b)]
+            return constant(BINARY[kind](NUMPY, *exact), result)
+        # A float size that meets anything but whole-number arithmetic stays in the graph as a count.
+        shaping = "float" not in (a.kind, b.kind) or kind in ("add", "sub", "mul")
+        if shaping and kind in ON_SIZES and _is_whole(a) and _is_whole(b):
+            return _on_sizes(kind, a, b, result)
+    return Tensor("binary", (a, b), broadcast_shapes(a.shape, b.shape), result, {"kind": kind})
+
+
+def add(a: Any, b: Any) -> Tensor:
+    return binary("add", a, b)
+
+
+def sub(a: Any, b: Any) -> Tensor:
+    return binary("sub", a, b)
+
+
+def mul(a: Any, b: Any) -> Tensor:
+    return binary("mul", a, b)
+
+
+def div(a: Any, b: Any) -> Tensor:
+    return binary("div", a, b)
+
+
+def divide_whole(left: Any, right: Any, rounding: str) -> Tensor:
+    """The quotient rounded by `floor` or `trunc`."""
+    a, b = lift(left), lift(right)
+    kind: Kind = "float" if "float" in (a.kind, b.kind) else "int"
+    if kind == "int" and a.is_constant and b.is_constant and not (_is_plain(a) and _is_plain(b)):
+        return _on_sizes("floor_divide", a, b, kind)
+    return relabel(unary(rounding, div(a, b)), kind)
+
+
+def remainder(a: Any, b: Any, rounding: str) -> Tensor:
+    return sub(a, mul(divide_whole(a, b, rounding), b))
+
+
+def negate(x: Any) -> Tensor:
+    """Logical not."""
+    return relabel(sub(1, cast(lift(x), "bool")), "bool")
+
+
+def differ(a: Any, b: Any) -> Tensor:
+    return negate(binary("eq", a, b))
+
+
+def unary(kind: str, x: Tensor, *params: Any) -> Tensor:
+    """`kind` is one of `net.functions.FUNCTIONS`. Parameters are numbers or constants."""
+    arrays = [numbers(lift(param)).astype(np.float64) for param in params]
+    result: Kind = x.kind if kind in ("abs", "relu", "sign") else "float"
+    if kind == "abs" and x.is_constant and not _is_plain(x):
+        return binary("max", x, mul(x, -1))
+    if _is_plain(x):
+        with np.errstate(all="ignore"):
+            return constant(FUNCTIONS[kind].apply(NUMPY, x.value.astype(np.float64), *arrays), result)
+    shape = broadcast_shapes(x.shape, *[array.shape for array in arrays])
+    return Tensor("unary", (x, *map(constant, arrays)), shape, result, {"kind": kind})
+
+
+def power(x: Any, exponent: Any) -> Tensor:
+    x, exponent = lift(x), lift(exponent)
+    if _is_plain(exponent):
+        return unary("power", x, exponent)
+    return unary("exp", mul(exponent, np.log(numbers(x))))
+
+
+def clip(x: Tensor, low: Any, high: Any) -> Tensor:
+    x = x if low is None else binary("max", x, low)
+    return x if high is None else binary("min", x, high)
+
+
+def where(condition: Tensor, left: Any, right: Any) -> Tensor:
+    a, b = lift(left), lift(right)
+    kind: Kind = "float" if "float" in (a.kind, b.kind) else a.kind
+    if condition.is_constant and a.is_constant and b.is_constant:
+        return constant(np.where(numbers(condition), a.value, b.value), kind)
+    return Tensor("where", (condition, a, b), broadcast_shapes(condition.shape, a.shape, b.shape), kind)
+
+
+def relabel(x: Tensor, kind: Kind) -> Tensor:
+    """A new tensor with the same numbers, of this kind."""
+    if x.is_constant:
+        return constant(x.value, kind)
+    return Tensor("copy", (x,), x.shape, kind)
+
+
+def cast(x: Tensor, kind: Kind) -> Tensor:
+    if kind == "bool" and x.kind != "bool":
+        return differ(x, 0)
+    if kind == "int" and x.kind == "float" and not _is_whole(x) and not _holds_whole_numbers(x):
+        x = unary("trunc", x)
+    return relabel(x, kind)
+
+
+def _holds_whole_numbers(x: Tensor) -> bool:
+    if x.op in ("copy", "reshape", "transpose", "expand"):
+        return x.inputs[0].kind != "float" or _holds_whole_numbers(x.inputs[0])
+    return False
+
+
+def reduce(kind: str, x: Tensor, axes: Sequence[int] | None, keep: bool) -> Tensor:
+    """`kind` is `sum`, `mean`, `max`, `min`, `product`, `logsumexp` or `norm`. No axes means all."""
+    chosen = sorted({x.axis(axis) for axis in axes}) if axes and x.rank else list(range(x.rank))
+    result: Kind = "float" if kind in ("mean", "logsumexp", "norm") else x.kind
+    result = "int" if (result, kind) == ("bool", "sum") else result
+    shape = tuple(1 if axis in chosen else dim for axis, dim in enumerate(x.shape))
+    if kind == "max" and (last := _last_set_index(x)) is not None:
+        reduced = expand(constant(last), shape)
+    elif _is_plain(x) or (x.is_constant and kind in ("sum", "product")):
+        value = x.value.astype(np.int64) if x.kind == "bool" else x.value
+        for axis in reversed(chosen):
+            value = np.asarray(REDUCTIONS[kind](NUMPY, value, axis))
+        reduced = reshape(constant(value, result), shape)
+    elif kind == "norm":
+        reduced = power(reduce("sum", power(x, 2), chosen, True), 0.5)
+    else:
+        reduced = Tensor("reduce", (_in_order(x, chosen),), shape, result, {"kind": kind, "axes": chosen})
+    return reduced if keep else squeeze(reduced, chosen)
+
+
+def _last_set_index(x: Tensor) -> int | None:
+    """The largest entry of a batch vector, which is known from the number of sets."""
+    while x.op in ("copy", "reshape"):
+        x = x.inputs[0]
+    return x.attrs.get("last_set")
+
+
+def variance(x: Tensor, axes: Sequence[int] | None, correction: float, keep: bool) -> Tensor:
+    squares = power(sub(x, reduce("mean", x, axes, True)), 2)
+    if not correction:
+        return reduce("mean", squares, axes, keep)
+    count = volume([x.shape[axis] for axis in axes] if axes else x.shape)
+    return div(reduce("sum", squares, axes, keep), sub(count, correction))
+
+
+def softmax(x: Tensor, axis: int, log: bool = False) -> Tensor:
+    kind = "log_softmax" if log else "softmax"
+    return Tensor("softmax", (x,), x.shape, "float", {"kind": kind, "axis": x.axis(axis)})
+
+
+def sort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
+    """The sorted values and their indices."""
+    values = Tensor("sort", (x,), x.shape, x.kind, {"axis": x.axis(axis), "descending": descending})
+    return values, choice(x, x.shape)
+
+
+def in_any_order(x: Tensor, axis: int) -> Tensor:
+    """The entries of `x` in an order that the runtime chooses. Only a reduction over them has a meaning."""
+    shuffled = opaque([x], x.shape, x.kind, "returns its values in no set order")
+    return replace(shuffled, attrs={**shuffled.attrs, "shuffles": x.axis(axis)})
+
+
+def _in_order(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """What to reduce over these axes in place of `x`."""
+    source = x
+    while source.op == "copy":
+        source = source.inputs[0]
+    return source.inputs[0] if source.attrs.get("shuffles") in axes else x
+
+
+def choice(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """Indices that were chosen by comparing the entries of `x`."""
+    return opaque([x], shape, "int", "makes a hard choice (TopK, sort or argmax indices)", discontinuous=True)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if _is_plain(a) and _is_plain(b):
+        return constant(a.value @ b.value)
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b), [-2 if b.rank > 1 else -1])
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+    broadcast_shapes(a.shape[-1:], b.shape[-2:-1])
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return Tensor("matmul", (a, b), shape, "float")
+
+
+def scatter(kind: str, base: Tensor, index: Tensor, source: Tensor, include_base: bool = True) -> Tensor:
+    """Reduce the rows of `source` into the rows of `base` that `index` (broadcast to `source`) names.
+
+    `kind` is a reduction, or `assign`.
+    """
+    attrs = {"kind": kind, "include_base": include_base and kind != "assign"}
+    return Tensor("scatter", (base, index, source), base.shape, base.kind, attrs)

@@ -1,0 +1,135 @@
+"""The operators of TorchScript's Python subset: numbers, lists, and questions about a tensor's shape.
+
+A number that depends on the set size is a `Size`; one that depends on the data stays a tensor.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from setaudit.model.graph import arithmetic as ar
+from setaudit.model.graph import size as sizes
+from setaudit.model.graph.aten.rules import RULES
+from setaudit.model.graph.aten.values import SCRIPT_TYPES, TYPES
+from setaudit.model.graph.shaping import volume
+from setaudit.model.graph.size import Size, pinned
+from setaudit.model.graph.tensor import Tensor, constant, lift
+
+Rule = Callable[..., Any]
+
+
+def _item(x: Any, convert: Callable[[Any], Any] = lambda value: value) -> Any:
+    if isinstance(x, Tensor) and not x.is_constant:
+        return x
+    value = x.value.item() if isinstance(x, Tensor) else x
+    return value if isinstance(value, Size) else convert(value)
+
+
+def _size(x: Tensor, dim: int | None = None) -> Any:
+    return list(x.shape) if dim is None else x.shape[dim]
+
+
+def _int(x: Any) -> Any:
+    return ar.cast(x, "int") if isinstance(x, Tensor) and not x.is_constant else _item(x, int)
+
+
+def _arithmetic(name: str, plain: Rule, on_sizes: Rule | None, *operands: Any) -> Any:
+    if not any(isinstance(one, Size | Tensor) for one in operands):
+        return plain(*operands)
+    if on_sizes and all(isinstance(one, Size | int) for one in operands):
+        return on_sizes(*operands)
+    return RULES[name](*map(lift, operands))
+
+
+def _equal(a: Any, b: Any) -> Any:
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return _arithmetic("eq", operator.eq, sizes.equal, a, b)
+
+
+def _not(x: Any) -> Any:
+    return ar.negate(x) if isinstance(x, Tensor) else not x
+
+
+def _extreme(kind: str, *values: Any) -> Any:
+    first, *rest = values[0] if isinstance(values[0], list) else values
+    for other in rest:
+        both_whole = isinstance(first, Size | int) and isinstance(other, Size | int)
+        first = ar.ON_SIZES[kind](first, other) if both_whole else _item(ar.binary(kind, first, other))
+    return first
+
+
+_NUMERIC: dict[str, tuple[Rule, Rule | None]] = {
+    "add": (operator.add, operator.add),
+    "sub": (operator.sub, operator.sub),
+    "mul": (operator.mul, operator.mul),
+    "neg": (operator.neg, operator.neg),
+    "div": (operator.truediv, None),
+    "pow": (operator.pow, None),
+    "sqrt": (np.sqrt, None),
+    "remainder": (operator.mod, lambda a, b: a - b * sizes.floor_divide(a, b)),
+    "lt": (operator.lt, sizes.less),
+    "gt": (operator.gt, lambda a, b: sizes.less(b, a)),
+    "le": (operator.le, lambda a, b: not sizes.less(b, a)),
+    "ge": (operator.ge, lambda a, b: not sizes.less(a, b)),
+}
+
+ON_NUMBERS: dict[str, Rule] = {
+    **{f"aten::{name}": partial(_arithmetic, name, *rules) for name, rules in _NUMERIC.items()},
+    "aten::eq": _equal,
+    "aten::ne": lambda a, b: _not(_equal(a, b)),
+    "aten::floordiv": partial(_arithmetic, "floor_divide", operator.floordiv, sizes.floor_divide),
+    "aten::slice": lambda items, start, end, step: items[start:end:step],
+    "aten::tensor": lambda data, dtype, *_: RULES["to"](
+        data if isinstance(data, Tensor) else constant(data), dtype
+    ),
+    "prim::max": partial(_extreme, "max"),
+    "prim::min": partial(_extreme, "min"),
+}
+"""Used when the operator's schema takes no tensor."""
+
+ALWAYS: dict[str, Rule] = {
+    **dict.fromkeys(["aten::Float", "aten::FloatImplicit"], partial(_item, convert=float)),
+    **dict.fromkeys(["aten::Int", "aten::IntImplicit"], _int),
+    **dict.fromkeys(["aten::item", "aten::ScalarImplicit"], _item),
+    **dict.fromkeys(["aten::numel", "aten::sym_numel"], lambda x: volume(x.shape)),
+    **dict.fromkeys(["aten::size", "aten::sym_size"], _size),
+    **dict.fromkeys(["aten::is_autocast_enabled", "prim::is_cuda", "prim::is_nested"], lambda *_: False),
+    **dict.fromkeys(
+        ["aten::is_grad_enabled", "prim::requires_grad"], lambda *_: True
+    ),  # avoids fused fast paths
+    "aten::Bool": lambda x: (
+        ar.cast(x, "bool") if isinstance(x, Tensor) and not x.is_constant else bool(pinned(_item(x, bool)))
+    ),
+    "aten::dim": lambda x: x.rank,
+    "aten::is_floating_point": lambda x: x.kind == "float",
+    "aten::len": lambda x: x.shape[0] if isinstance(x, Tensor) else len(x),
+    "aten::__not__": _not,
+    "prim::device": lambda x: torch.device("cpu"),
+    "prim::dtype": lambda x: next(code for code, dtype in SCRIPT_TYPES.items() if dtype == TYPES[x.kind]),
+    "prim::NumToTensor": lift,
+}
+
+STRUCTURAL: dict[str, Rule] = {
+    **dict.fromkeys(["aten::__getitem__", "prim::TupleIndex"], operator.getitem),
+    **dict.fromkeys(["aten::format", "aten::warn", "prim::Print", "prim::Uninitialized"], lambda *_: None),
+    **dict.fromkeys(["prim::unchecked_cast", "prim::data", "aten::_unwrap_optional"], lambda x: x),
+    "aten::__contains__": operator.contains,
+    "aten::__is__": operator.is_,
+    "aten::__isnot__": operator.is_not,
+    "aten::_set_item": lambda items, key, value: (operator.setitem(items, key, value), items)[1],
+    "aten::append": lambda items, item: (items.append(item), items)[1],
+    "aten::extend": lambda items, more: items.extend(more),
+    "aten::insert": lambda items, position, item: items.insert(position, item),
+    "aten::list": list,
+    "aten::pop": lambda items, position: items.pop(position),
+    "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "prim::ListConstruct": lambda *items: list(items),
+    "prim::TupleConstruct": lambda *items: items,
+    "prim::type": lambda device: device.type,
+}
+"""These pass tensors along without reading them, so the tensors keep their identity."""

@@ -1,0 +1,102 @@
+"""Fits data to a model: what readers should look for, and whether what they found can be run."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from setaudit.data.collection import SetCollection
+from setaudit.data.hint import DataHint, NamedInput
+from setaudit.errors import InputError
+from setaudit.model.runtime.feeds import as_seen
+from setaudit.model.runtime.trial import Fit, Trials
+from setaudit.model.structure.candidates import Given
+from setaudit.model.structure.signature import Axis, InputSpec
+
+
+def data_hint(trials: Trials, fit: Fit) -> DataHint:
+    signature, structure = fit.signature, fit.structure
+    return DataHint(
+        dim=None if signature.takes_tokens or _takes_any_width(trials, fit) else signature.width,
+        inputs=tuple(
+            NamedInput(one.name, one.role, one.width, _channels_first(one)) for one in signature.inputs
+        ),
+        tokens=signature.takes_tokens,
+        size=fit.size if fit.fixed else None,
+        pad_value=structure.derived_mask.pad_value if structure.derived_mask else structure.pad_token,
+    )
+
+
+def _channels_first(spec: InputSpec) -> bool:
+    wide = [position for position in spec.positions("feature") if spec.axes[position].length != 1]
+    return spec.role != "context" and any(
+        position < at for position in wide or spec.positions("feature")[:1] for at in spec.positions("set")
+    )
+
+
+def _takes_any_width(trials: Trials, fit: Fit) -> bool:
+    anchor = fit.signature.anchor
+    wider = replace(
+        anchor,
+        axes=tuple(
+            Axis("feature", (axis.length or 1) + 1) if axis.role == "feature" else axis
+            for axis in anchor.axes
+        ),
+    )
+    signature = replace(
+        fit.signature, inputs=tuple(wider if one is anchor else one for one in fit.signature.inputs)
+    )
+    declared = next(one.shape for one in trials.source.inputs if one.name == anchor.name)
+    free = declared is None or any(
+        isinstance(declared[position], str) for position in anchor.positions("feature")
+    )
+    return free and len(anchor.features) == 1 and trials.outputs(signature, fit.batch, fit.size) is not None
+
+
+def unknown_shapes(trials: Trials, fit: Fit, given: Given, sets: SetCollection) -> Given:
+    """`given`, with the data's word on any shape that the file leaves free."""
+    if sets.dim != fit.signature.width and not fit.signature.takes_tokens and _takes_any_width(trials, fit):
+        given = replace(given, dim=sets.dim)
+    for spec in fit.signature.having("context"):
+        if spec.name in sets.extras and sets.extras[spec.name][0].size != spec.width:
+            given = replace(given, shapes={**given.shapes, spec.name: sets.extras[spec.name].shape[1:]})
+    return given
+
+
+def fit_to_model(model: str, fit: Fit, sets: SetCollection) -> SetCollection:
+    data = sets.origin.path or "the data"
+    for spec in fit.signature.having("context"):
+        if spec.name in sets.extras and sets.extras[spec.name][0].size != spec.width:
+            raise InputError(
+                f"{data}: {spec.name} has shape {list(sets.extras[spec.name].shape[1:])} for each set, "
+                f"but {model} takes {list(spec.features)}. Store it in that shape."
+            )
+    if fit.signature.takes_tokens:
+        return _embedded(model, data, fit, sets)
+    if sets.dim != fit.signature.width:
+        raise InputError(
+            f"{data}: elements have {sets.dim} features, but {model} takes {fit.signature.width}. "
+            "Choose the features with --columns, or give the data that the model was trained on."
+        )
+    if not np.isfinite(
+        as_seen(fit.signature, np.stack([sets.rows.min(axis=0), sets.rows.max(axis=0)]))
+    ).all():
+        raise InputError(
+            f"{data}: holds values too large for the {fit.signature.anchor.dtype} input of {model}. "
+            "Rescale them, for example with --normalize."
+        )
+    return sets
+
+
+def _embedded(model: str, data: str, fit: Fit, sets: SetCollection) -> SetCollection:
+    if sets.tokens is None:
+        raise InputError(f"{data}: holds vectors, but {model} takes token ids. Give token_ids and offsets.")
+    table = fit.structure.table
+    assert table is not None
+    outside = np.flatnonzero((sets.tokens < 0) | (sets.tokens >= len(table)))
+    if len(outside):
+        index = int(np.searchsorted(sets.offsets, outside[0], side="right")) - 1
+        raise InputError(
+            f"{data}: set {sets.ids[index]} has token {sets.tokens[outside[0]]}, but {model} knows only "
+            f"0 to {len(table) - 1}. Use the vocabulary that the model was trained with."
+        )
+    return replace(sets, rows=table)

@@ -1,0 +1,95 @@
+"""From a tensor graph to the structure of one of its outputs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from setaudit.model.graph.tensor import Tensor
+from setaudit.model.graph.trace import Trace, tracing
+from setaudit.model.structure import findings, raw
+from setaudit.model.structure.assumptions import assumptions
+from setaudit.model.structure.follow import Follower
+from setaudit.model.structure.masks import counts_elements, find_masks, position_below_length
+from setaudit.model.structure.padding import follow_padding
+from setaudit.model.structure.signature import Signature
+from setaudit.model.structure.summary import Structure
+from setaudit.model.structure.views import select, widen
+from setaudit.network import ops
+from setaudit.network.network import Node, SetNet, ancestry, make, spread
+from setaudit.network.rewrite import activations, algebra, counts, norms, pools
+from setaudit.network.rewrite.rewriter import Rewriter
+
+_FUSING = (*algebra.BASIC, *counts.RULES, *activations.RULES, *norms.RULES, *pools.RULES)
+_LEFTOVERS = {
+    raw.Position: "uses the elements' positions, so order may matter",
+    raw.SetIndex: "is a batch vector that is used for something other than pooling",
+    raw.Token: "holds integers that are used other than as ids into one table",
+}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    structure: Structure
+    pooled: bool
+    """The output has no set axis."""
+    splits_batch: bool
+    """A batch of one set may be easier to follow."""
+    doubtful_lengths: bool
+    """An input that was taken for the lengths is not used as lengths are."""
+
+
+def analyse(
+    output: Tensor, trace: Trace, signature: Signature, batch: int, size: int, fixed: bool
+) -> Analysis:
+    """`output` was lowered for `batch` sets of `size` elements; if `fixed`, no other size runs."""
+    follower = Follower(signature, batch, size)
+    with tracing(trace):
+        view = follower.follow(output)
+        traced = select(view.node, widen(view.index, view.factors, range(view.index.ndim)))
+    masked = Rewriter([*algebra.BASIC, position_below_length]).rewrite(traced)
+    doubtful = not all(counts_elements(masked, one.name) for one in signature.having("lengths"))
+    masks = find_masks(masked, follower.elements.width)
+    masked = Rewriter(algebra.BASIC).rewrite(masked, masks.swaps) if masks.swaps else masked
+    fused = Rewriter(_FUSING).rewrite(masked, _without_padding(masked, follower.elements))
+    net = SetNet(follower.elements, Rewriter([*algebra.BASIC, *algebra.FINAL]).rewrite(fused))
+
+    least = max(findings.least_size(net), min(trace.least_size, 2))
+    padding = follow_padding(masked) if signature.has_mask or masks.swaps else None
+    found = findings.find_pools(
+        net, padding.leaky if padding else None, trace.visited, size if fixed else None
+    )
+    reason = trace.size_dependence or (findings.baked_arithmetic(masked, size) if fixed else trace.baked_size)
+    if trace.least_size > least:
+        reason = reason or f"the graph computes differently below {trace.least_size} elements"
+    if padding and fixed and (leaks := [pool.node.name for pool in found if not pool.masked]):
+        reason = reason or f"smaller sets are padded, and the padding reaches pool {leaks[0]}"
+    reason = None if net.opaque else reason
+    fill = bool(padding and padding.finite_fill)
+    structure = Structure(
+        net=net,
+        pools=found,
+        assumptions=tuple(assumptions(signature, masks, net, least, fill)),
+        only_size=size if reason else None,
+        size_reason=reason,
+        derived_mask=masks.derived,
+        squashing=findings.squashing(net.output),
+        pairwise_distances=findings.computes_distances(net),
+        least_size=least,
+        table=follower.table,
+        pad_token=masks.pad_token,
+    )
+    pooled = all(factor.role != "set" for factor in view.factors)
+    return Analysis(structure, pooled, follower.splits_batch, doubtful)
+
+
+def _without_padding(output: Node, elements: Node) -> dict[Node, Node]:
+    """What each raw leaf becomes for a set that has no padding."""
+    swaps: dict[Node, Node] = {}
+    for node in ancestry([output]):
+        if isinstance(node.op, raw.Mask):
+            swaps[node] = spread(make(ops.Const(np.ones(1))))
+        elif isinstance(node.op, raw.Length):
+            swaps[node] = make(ops.Count(), name=node.name)
+        elif type(node.op) in _LEFTOVERS:
+            swaps[node] = replace(node, op=ops.Opaque(_LEFTOVERS[type(node.op)]), inputs=(elements,))
+    return swaps

@@ -1,0 +1,164 @@
+"""Follows the set axis through the primitives that compute."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from setaudit.model.graph.tensor import Tensor
+from setaudit.model.graph.trace import UnsupportedError
+from setaudit.model.structure import raw
+from setaudit.model.structure.align import align, share_set_axes
+from setaudit.model.structure.views import Factor, View, apply, features, length, select, widen, without_slot
+from setaudit.network import ops
+from setaudit.network.network import Node
+
+MIXES_BATCH = "mixes the sets of a batch"
+
+
+def channelwise(op: ops.Op, *operands: View) -> View:
+    views = share_set_axes(align(operands))
+    indices = np.broadcast_arrays(*(view.index for view in views))
+    node = apply(op, *(select(view.node, index) for view, index in zip(views, indices, strict=True)))
+    return View(node, views[0].dims, np.arange(node.width).reshape(indices[0].shape))
+
+
+def unary(tensor: Tensor, x: View, *params: View) -> View:
+    x, *aligned = align([x, *params])
+    index, *places = np.broadcast_arrays(x.index, *(param.index for param in aligned))
+    values = []
+    for param, place in zip(aligned, places, strict=True):
+        if not isinstance(param.node.op, ops.Const):
+            raise UnsupportedError("has a parameter that varies along the set")
+        value = param.node.op.value[place].reshape(-1)
+        values.append(value[:1] if np.all(value == value[0]) else value)
+    node = apply(ops.Activation(tensor.attrs["kind"], tuple(values)), select(x.node, index))
+    return View(node, x.dims, np.arange(node.width).reshape(index.shape))
+
+
+def reduce(kind: str, x: View, axes: Sequence[int]) -> View:
+    return _reduce_factors(kind, x, [at for axis in axes for at in x.span(axis)])
+
+
+def _reduce_factors(kind: str, x: View, positions: Sequence[int]) -> View:
+    x, slots = _open(x, positions)
+    inner = [at for at in positions if x.factors[at].role == "feature"]
+    node, outer_shape, size = _in_groups(x, inner)
+    node = apply(ops.Grouped(kind, size), node) if inner else node
+    dims = tuple(
+        tuple(x.factors[at] for at in x.span(axis) if at not in inner) for axis in range(len(x.dims))
+    )
+    kept = [size for at, size in enumerate(outer_shape) if at not in positions]
+    for slot in sorted(slots, reverse=True):
+        node, dims = apply(ops.Pool(kind, slot), node), without_slot(dims, slot)
+    return View(node, dims, np.arange(node.width).reshape(kept))
+
+
+def _open(x: View, positions: Sequence[int]) -> tuple[View, list[int]]:
+    """The view with a real set axis behind each set factor at these positions, and those axes."""
+    if any(x.factors[at].role == "batch" for at in positions):
+        raise UnsupportedError(MIXES_BATCH)
+    (x,) = share_set_axes([x], also=positions)
+    return x, [x.factors[at].slot or 0 for at in positions if x.factors[at].role == "set"]
+
+
+def _in_groups(x: View, inner: Sequence[int]) -> tuple[Node, list[int], int]:
+    """A node whose runs of channels go along the `inner` factors, the shape of the runs, and their length."""
+    index = widen(x.index, x.factors, inner)
+    node = select(x.node, np.moveaxis(index, inner, range(-len(inner), 0)))
+    outer_shape = [1 if at in inner else size for at, size in enumerate(index.shape)]
+    return node, outer_shape, math.prod(index.shape[at] for at in inner)
+
+
+def _within_groups(kind: str, x: View, axis: int) -> View:
+    inner = list(x.span(axis))
+    node, outer_shape, size = _in_groups(x, inner)
+    shape = [size for at, size in enumerate(outer_shape) if at not in inner] + [f.size for f in x.dims[axis]]
+    index = np.moveaxis(np.arange(node.width).reshape(shape), range(-len(inner), 0), inner)
+    return View(apply(ops.Grouped(kind, size), node), x.dims, index)
+
+
+def softmax(tensor: Tensor, x: View) -> View:
+    kind, axis = tensor.attrs["kind"], tensor.attrs["axis"]
+    x, slots = _open(x, x.span(axis))
+    if not slots:
+        return _within_groups(kind, x, axis)
+    if kind == "softmax" and len(x.dims[axis]) == 1:
+        return channelwise(ops.SetSoftmax(slots[0]), x)
+    logarithm = channelwise(ops.Binary("sub"), x, reduce("logsumexp", x, [axis]))
+    return channelwise(ops.Activation("exp"), logarithm) if kind == "softmax" else logarithm
+
+
+def sort(tensor: Tensor, x: View) -> View:
+    axis, descending = tensor.attrs["axis"], tensor.attrs["descending"]
+    x, slots = _open(x, x.span(axis))
+    if not slots:
+        view = _within_groups("sort", x, axis)
+        return replace(view, index=np.flip(view.index, tuple(x.span(axis)))) if descending else view
+    if len(x.dims[axis]) > 1:
+        raise UnsupportedError("sorts elements and features together")
+    return channelwise(raw.Sorted(slots[0], descending), x)
+
+
+def matmul(tensor: Tensor, a: View, b: View) -> View:
+    """As `sum(a[..., :, :, None] * b[..., None, :, :], -2)`, without forming that product over features."""
+    a, b = replace(a, dims=(*a.dims, ())), replace(b, dims=(*b.dims[:-2], (), *b.dims[-2:]))
+    a, b = share_set_axes(align([a, b]))
+    summed = a.span(len(a.dims) - 2)
+    inner = [at for at in summed if a.factors[at].role == "feature"]
+    product = _multiply_features(a, b, inner) if inner else channelwise(ops.Binary("mul"), a, b)
+    result = reduce("sum", product, [len(a.dims) - 2])
+    return replace(result, dims=(*result.dims[:-2], result.dims[-1]))
+
+
+def _multiply_features(a: View, b: View, inner: list[int]) -> View:
+    """The product of two aligned views, summed over the feature factors `inner`."""
+    left, right = widen(a.index, a.factors, inner), widen(b.index, b.factors, inner)
+    outer = [at for at in range(left.ndim) if at not in inner]
+    groups = [at for at in outer if left.shape[at] > 1 and right.shape[at] > 1]
+    cols = [at for at in outer if left.shape[at] == 1 and right.shape[at] > 1]
+    rows = [at for at in outer if right.shape[at] == 1]
+    shape = np.broadcast_shapes(left.shape, right.shape)
+    sizes = [math.prod(shape[at] for at in part) for part in (groups, rows, inner, cols)]
+    order = groups + rows + inner + cols
+    node = apply(
+        ops.MatrixProduct(*sizes),
+        select(a.node, left.transpose(order)),
+        select(b.node, right.transpose(order)),
+    )
+    laid_out = groups + rows + cols
+    index = np.arange(node.width).reshape([shape[at] for at in laid_out]).transpose(np.argsort(laid_out))
+    dims = tuple(
+        tuple(a.factors[at] for at in a.span(axis) if at not in inner) for axis in range(len(a.dims))
+    )
+    return View(node, dims, index)
+
+
+def scatter(tensor: Tensor, base: View, index: View, source: View) -> View:
+    """Pooling of flat elements by a batch vector."""
+    kind = tensor.attrs["kind"]
+    if not isinstance(index.node.op, raw.SetIndex):
+        raise UnsupportedError("scatters by indices that are not a batch vector")
+    index, source = align([index, source])
+    batch = tuple(factor for factor in index.dims[0] if factor.role == "batch")
+    if length(base.dims[0]) != length(batch):
+        raise UnsupportedError("scatters into a number of rows other than the number of sets")
+    (at,) = (at for at in source.span(0) if source.factors[at].role == "set")
+    if kind == "assign" and source.factors[at].slot is not None:
+        raise UnsupportedError("keeps only the last element that it scatters, so order matters")
+    if kind == "mean" and tensor.attrs["include_base"]:
+        raise UnsupportedError("averages the elements together with an initial value")
+    pooled = _reduce_factors("max" if kind == "assign" else kind, source, [at])
+    if not tensor.attrs["include_base"]:
+        return pooled
+    return channelwise(ops.Binary({"sum": "add", "product": "mul"}.get(kind, kind)), pooled, base)
+
+
+def to_elements(x: View, index: View) -> View:
+    """`x[batch_vector]`: each set's row, repeated for its elements."""
+    batch = tuple(factor for factor in index.dims[0] if factor.role == "batch")
+    if x.dims[0] != batch and not (x.repeats_along(0) and x.dims[0] == features(length(batch))):
+        raise UnsupportedError("indexes by a batch vector along an axis that is not the batch")
+    rows = tuple(f if f.role == "batch" else Factor("set", f.size) for f in index.dims[0])
+    return x.with_dim(0, rows)

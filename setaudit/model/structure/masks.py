@@ -1,0 +1,132 @@
+"""Finds what tells real elements from padding: lengths, a padding token, or the elements themselves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from setaudit.arrays import Floats
+from setaudit.model.structure import names, raw
+from setaudit.model.structure.summary import DerivedMask
+from setaudit.network import ops
+from setaudit.network.backend import NUMPY
+from setaudit.network.evaluate import Run, evaluate_nodes
+from setaudit.network.network import Node, ancestry
+from setaudit.network.rewrite.match import CHANNELWISE, argument, constant_of, operands, scalar_of, uniform
+from setaudit.network.rewrite.rewriter import Rewriter
+
+MASK = Node(raw.Mask(), (), 1, 1, "mask")
+_NEARLY_ZERO = 1e-6
+_TESTS = ("eq", "lt", "le")
+_PLAIN = (ops.Input, ops.Const, ops.Spread, ops.Select, ops.Grouped, ops.Activation)
+"""What a padding test may be made of: nothing that is learned or pooled."""
+
+
+@dataclass(frozen=True)
+class FoundMasks:
+    swaps: dict[Node, Node]
+    """Each node that is a mask, and the same in terms of `MASK`."""
+    derived: DerivedMask | None = None
+    pad_token: int | None = None
+    also_dropped: Floats | None = None
+    """An element that the derived mask drops, though it is not a padding row."""
+
+
+def position_below_length(r: Rewriter, node: Node) -> Node | None:
+    """`position < length` is the mask."""
+    if not (isinstance(node.op, ops.Binary) and node.order == 1 and node.width == 1):
+        return None
+    form = (node.op.kind, *(type(scalar_of(source).op) for source in node.inputs))
+    if form == ("lt", raw.Position, raw.Length):
+        return MASK
+    return r.scale(MASK, -1, 1) if form == ("le", raw.Length, raw.Position) else None
+
+
+def find_masks(output: Node, dim: int) -> FoundMasks:
+    nodes = ancestry([output])
+    return _token_masks(nodes) or _element_masks(nodes, dim) or FoundMasks({})
+
+
+def _as_mask(node: Node, real: float, padded: float) -> Node:
+    op = ops.Scale(np.array([real - padded]), np.array([padded]))
+    return Node(op, (MASK,), 1, 1, node.name)
+
+
+def _token_masks(nodes: tuple[Node, ...]) -> FoundMasks | None:
+    """`ids == pad`, and `ids > 0` for the padding token 0."""
+    swaps, pads = {}, set()
+    for node in nodes:
+        if not (isinstance(node.op, ops.Binary) and any(isinstance(x.op, raw.Token) for x in node.inputs)):
+            continue
+        left, right = (uniform(constant_of(source)) for source in node.inputs)
+        if node.op.kind == "eq" and (left, right) != (None, None):
+            swaps[node] = _as_mask(node, 0, 1)
+            pads.add(int(left or right or 0))
+        elif node.op.kind == "lt" and left == 0:
+            swaps[node] = _as_mask(node, 1, 0)
+            pads.add(0)
+    return FoundMasks(swaps, pad_token=pads.pop()) if len(pads) == 1 else None
+
+
+def _element_masks(nodes: tuple[Node, ...], dim: int) -> FoundMasks | None:
+    """A test that gives one answer for almost every element, and the other for a padding row."""
+    discrete = _truth_values(nodes)
+    used = [source for node in nodes if node not in discrete for source in node.inputs if source in discrete]
+    candidates = [scalar_of(node) for node in used if scalar_of(node).width == 1]
+    found = {node: values for node in candidates if (values := _real_and_padded(node, dim, discrete[node]))}
+    if not found:
+        return None
+    first = next(iter(found))
+    mask = DerivedMask(first, found[first][0], discrete[first])
+    swaps = {node: _as_mask(node, *values) for node, values in found.items() if _tests(node) == _tests(first)}
+    return FoundMasks(swaps, derived=mask, also_dropped=_also_dropped(mask, dim))
+
+
+def _truth_values(nodes: tuple[Node, ...]) -> dict[Node, float]:
+    """Each node that is computed from plain tests of an element, and the value that they look for."""
+    found: dict[Node, float] = {}
+    for node in nodes:
+        sources = [source for source in node.inputs if constant_of(source) is None]
+        if sources and isinstance(node.op, CHANNELWISE) and all(source in found for source in sources):
+            found[node] = found[sources[0]]
+        elif isinstance(node.op, ops.Binary) and node.op.kind in _TESTS and len(sources) == 1:
+            limit = uniform(constant_of(node.inputs[node.inputs[0] is sources[0]]))
+            plain = node.order == 1 and all(isinstance(one.op, _PLAIN) for one in ancestry(sources))
+            if plain and limit is not None and (node.op.kind == "eq" or abs(limit) <= _NEARLY_ZERO):
+                found[node] = limit if node.op.kind == "eq" else 0.0
+    return found
+
+
+def _tests(node: Node) -> set[Node]:
+    return {one for one in ancestry([node]) if isinstance(one.op, ops.Binary) and one.op.kind in _TESTS}
+
+
+def _values(node: Node, rows: Floats) -> Floats:
+    return evaluate_nodes([node], Run(NUMPY, rows[None]))[0][0, :, 0]
+
+
+def _real_and_padded(node: Node, dim: int, pad_value: float) -> tuple[float, float] | None:
+    generic = np.random.default_rng(0).normal(size=(256, dim)) * np.logspace(0, 3, 256)[:, None]
+    real = uniform(_values(node, np.concatenate([generic, np.abs(generic), -np.abs(generic)])))
+    padded = float(_values(node, np.full((1, dim), pad_value))[0])
+    return None if real is None or real == padded else (real, padded)
+
+
+def _also_dropped(mask: DerivedMask, dim: int) -> Floats | None:
+    """Tries rows with one feature off the padding value, with one on it, that cancel, and that are tiny."""
+    units = np.eye(dim)
+    offsets = np.concatenate([units, 1 - units, units - np.roll(units, 1, axis=1), 1e-9 * units])
+    rows = mask.pad_value + offsets[offsets.any(axis=1)]
+    return next(iter(rows[_values(mask.node, rows) != mask.real]), None)
+
+
+def counts_elements(output: Node, name: str) -> bool:
+    """Whether the lengths input behaves like one: it makes the mask, or is named so and only divides."""
+    nodes = ancestry([output])
+    carriers = {node for node in nodes if isinstance(node.op, raw.Length)}
+    for node in nodes:
+        if carriers.intersection(node.inputs):
+            if isinstance(node.op, ops.Select | ops.Spread) or argument(node, "clip"):
+                carriers.add(node)
+            elif not (pair := operands(node, "div")) or pair[0] in carriers:
+                return MASK in nodes
+    return MASK in nodes or bool(names.LENGTH.search(name))

@@ -1,0 +1,146 @@
+"""Follows the set axis through the primitives that only move values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from setaudit.arrays import Ints
+from setaudit.model.graph.size import Size, degree, traced
+from setaudit.model.graph.tensor import Tensor
+from setaudit.model.graph.trace import UnsupportedError, current
+from setaudit.model.structure import raw
+from setaudit.model.structure.align import BatchError, align, conform, share_set_axes
+from setaudit.model.structure.views import (
+    Dimension,
+    Factor,
+    View,
+    apply,
+    compact,
+    features,
+    length,
+    merge_features,
+    regroup,
+    repeated,
+    tidy,
+    widen,
+    without_slot,
+)
+from setaudit.network import ops
+
+
+class JoinError(UnsupportedError):
+    """Other elements are appended to the set."""
+
+
+def reshape(tensor: Tensor, x: View) -> View:
+    view = regroup(x, [traced(dim) for dim in tensor.shape])
+    for dim, factors in zip(tensor.shape, view.dims, strict=True):
+        if degree(dim) != sum(factor.role == "set" for factor in factors):
+            current().bake_size()
+    return view
+
+
+def transpose(tensor: Tensor, x: View) -> View:
+    order = tensor.attrs["order"]
+    index = x.index.transpose([at for axis in order for at in x.span(axis)])
+    return View(x.node, tuple(x.dims[axis] for axis in order), index)
+
+
+def expand(tensor: Tensor, x: View) -> View:
+    x = replace(x, dims=((),) * (tensor.rank - len(x.dims)) + x.dims)
+    for axis, dim in enumerate(tensor.shape):
+        if not x.dims[axis] or (isinstance(dim, Size) and x.repeats_along(axis)):
+            x = x.with_dim(axis, repeated(dim))
+    return x
+
+
+def narrow(tensor: Tensor, x: View) -> View:
+    axis, start, stop = (tensor.attrs[key] for key in ("axis", "start", "stop"))
+    if x.repeats_along(axis):
+        return x.with_dim(axis, repeated(tensor.shape[axis]))
+    if _is_sorted_along(x, axis) and degree(stop - start) == 0:
+        offset = x.dims[axis][0].size if isinstance(stop, Size) else 0  # counted from the end
+        return keep_ranks(x, np.arange(traced(start), traced(stop)) - offset)
+    block = _block(x.dims[axis])
+    step = length(block)
+    if traced(start) % step or traced(stop) % step or traced(stop) <= traced(start):
+        raise _cutting(block)
+    if degree(stop - start) != sum(factor.role == "set" for factor in block):
+        current().depend_on_size("slices by a length that is tied to the set size")
+    return _pick(x, axis, np.arange(traced(start) // step, traced(stop) // step))
+
+
+def take(tensor: Tensor, x: View) -> View:
+    axis, indices = tensor.attrs["axis"], tensor.attrs["indices"]
+    if x.repeats_along(axis):
+        return x.with_dim(axis, features(len(indices)))
+    if _is_sorted_along(x, axis):
+        return keep_ranks(x, indices)
+    if block := _block(x.dims[axis]):
+        raise _cutting(block)
+    return _pick(x, axis, indices)
+
+
+def concat(tensor: Tensor, *parts: View) -> View:
+    """Parts that each hold the whole batch or set are stacked, as attention heads often are."""
+    axis = tensor.attrs["axis"]
+    block = max((_block(part.dims[axis]) for part in parts), key=len)
+    if any(f.role == "set" for f in block) and not all(_block(part.dims[axis]) for part in parts):
+        raise JoinError("appends other elements to the set")
+    if any(length(part.dims[axis]) % length(block) for part in parts):
+        raise _cutting(block)
+    stacked = []
+    for part in align(parts, skip=axis):
+        lead = features(length(part.dims[axis]) // length(block))
+        stacked.append(merge_features(compact(conform(part, axis, lead + block)), axis, len(lead)))
+    stacked = share_set_axes(stacked)
+    at = stacked[0].span(axis).start
+    shape = list(np.broadcast_shapes(*(part.index.take([0], at).shape for part in stacked)))
+    offset, indices = 0, []
+    for part in stacked:
+        shape[at] = part.dims[axis][0].size
+        indices.append(np.broadcast_to(part.index + offset, shape))
+        offset += part.node.width
+    node = apply(ops.Concat(), *(part.node for part in stacked))
+    return _with_lead(replace(stacked[0], node=node), axis, np.concatenate(indices, at))
+
+
+def keep_ranks(x: View, ranks: Ints) -> View:
+    """Turn a sorted set axis into features that hold these ranks; negative ones count from the end."""
+    op = x.node.op
+    assert isinstance(op, raw.Sorted)
+    ascending = tuple((-1 - ranks if op.descending else ranks).tolist())
+    pooled = replace(apply(ops.SortPool(ascending, op.axis), *x.node.inputs), name=x.node.name)
+    at = [(factor.role, factor.slot) for factor in x.factors].index(("set", op.axis))
+    offsets = np.arange(len(ranks)).reshape(-1, *[1] * (x.index.ndim - at - 1)) * x.node.width
+    rank = Factor("feature", len(ranks))
+    dims = [tuple(rank if factor == x.factors[at] else factor for factor in dim) for dim in x.dims]
+    return tidy(View(pooled, without_slot(dims, op.axis), x.index + offsets))
+
+
+def _is_sorted_along(x: View, axis: int) -> bool:
+    op = x.node.op
+    return isinstance(op, raw.Sorted) and [(f.role, f.slot) for f in x.dims[axis]] == [("set", op.axis)]
+
+
+def _block(dim: Dimension) -> Dimension:
+    """The factors from the first batch or set factor on, which must stay together."""
+    return next((dim[at:] for at, factor in enumerate(dim) if factor.role != "feature"), ())
+
+
+def _cutting(block: Dimension) -> UnsupportedError:
+    if block and block[0].role == "batch":
+        return BatchError("picks single sets out of the batch")
+    return UnsupportedError("picks elements by position, so order matters")
+
+
+def _pick(x: View, axis: int, indices: Ints) -> View:
+    x = merge_features(x, axis, len(x.dims[axis]) - len(_block(x.dims[axis])))
+    at = x.span(axis).start
+    return _with_lead(x, axis, widen(x.index, x.factors, [at]).take(indices, at))
+
+
+def _with_lead(x: View, axis: int, index: Ints) -> View:
+    """The view with a new index, which sets the size of the dimension's leading feature factor."""
+    dim = (Factor("feature", index.shape[x.span(axis).start]), *x.dims[axis][1:])
+    return tidy(View(x.node, (*x.dims[:axis], dim, *x.dims[axis + 1 :]), index))

@@ -1,0 +1,172 @@
+"""A tensor seen as a node of the set network, plus where each of its entries comes from.
+
+Each dimension is an ordered product of batch, set and feature factors. Factors keep their identity
+through reshapes and transposes, so a set axis is never recognised by its length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from setaudit.arrays import Ints
+from setaudit.model.graph.size import Dim, Size, exact_quotient, set_size, traced
+from setaudit.model.graph.trace import UnsupportedError, current
+from setaudit.network import ops
+from setaudit.network.network import Node, make
+
+
+@dataclass(frozen=True)
+class Factor:
+    role: Literal["batch", "set", "feature"]
+    size: int
+    slot: int | None = None
+    """Which batch axis, or which of the node's set axes. None for a set axis that only repeats a value."""
+
+
+Dimension = tuple[Factor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    node: Node
+    dims: tuple[Dimension, ...]
+    index: Ints
+    """The node's channel for each entry. One axis per factor, of length 1 where the channel does not vary."""
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for dim in self.dims for factor in dim]
+
+    def span(self, axis: int) -> range:
+        """The positions of a dimension's factors."""
+        start = sum(len(dim) for dim in self.dims[:axis])
+        return range(start, start + len(self.dims[axis]))
+
+    def repeats_along(self, axis: int) -> bool:
+        """Whether the value is the same all along this dimension."""
+        return all(self.factors[at].slot is None and self.index.shape[at] == 1 for at in self.span(axis))
+
+    def with_dim(self, axis: int, dim: Dimension) -> View:
+        """The view with a dimension that only repeats replaced by another."""
+        span = self.span(axis)
+        shape = (*self.index.shape[: span.start], *[1] * len(dim), *self.index.shape[span.stop :])
+        return View(self.node, (*self.dims[:axis], dim, *self.dims[axis + 1 :]), self.index.reshape(shape))
+
+
+def apply(op: ops.Op, *inputs: Node) -> Node:
+    """A new node, named after the file's node that is being followed."""
+    return make(op, *inputs, name=current().node)
+
+
+def features(size: int) -> Dimension:
+    return () if size == 1 else (Factor("feature", size),)
+
+
+def length(dim: Dimension) -> int:
+    return math.prod(factor.size for factor in dim)
+
+
+def repeated(dim: Dim) -> Dimension:
+    """The factors of a new dimension along which a value is repeated."""
+    if not isinstance(dim, Size):
+        return features(dim)
+    rest = exact_quotient(dim, set_size(dim.n))
+    if rest is None:
+        return (Factor("set", traced(dim)),)
+    return (*repeated(rest), Factor("set", dim.n))
+
+
+def whole(node: Node, dims: Sequence[Dimension]) -> View:
+    """The view that lays out all of the node's channels, in order, over the feature factors."""
+    shape = [factor.size if factor.role == "feature" else 1 for dim in dims for factor in dim]
+    return View(node, tuple(dims), np.arange(node.width).reshape(shape))
+
+
+def select(node: Node, index: Ints) -> Node:
+    flat = index.reshape(-1)
+    if len(flat) == node.width and np.array_equal(flat, np.arange(node.width)):
+        return node
+    return apply(ops.Select(flat), node)
+
+
+def compact(view: View) -> View:
+    """The same tensor, on a node that holds exactly its channels, in order."""
+    return View(
+        select(view.node, view.index), view.dims, np.arange(view.index.size).reshape(view.index.shape)
+    )
+
+
+def widen(index: Ints, factors: Sequence[Factor], positions: Sequence[int]) -> Ints:
+    """`index` written out in full along the feature factors at these positions."""
+    shape = [
+        factor.size if at in positions and factor.role == "feature" else index.shape[at]
+        for at, factor in enumerate(factors)
+    ]
+    return np.broadcast_to(index, shape)
+
+
+def regroup(view: View, lengths: Sequence[int]) -> View:
+    """Reshape. Feature factors may be split and merged; batch and set factors stay whole."""
+    factors, index, at, dims = view.factors, view.index, 0, []
+    for wanted in lengths:
+        start = at
+        while wanted > 1:
+            roles = [factor.role for factor in factors[at : at + 2]]
+            if wanted % factors[at].size == 0:
+                wanted //= factors[at].size
+                at += 1
+            elif roles[0] == "feature" and factors[at].size % wanted == 0:
+                factors, index = _refactor(
+                    factors, index, range(at, at + 1), [wanted, factors[at].size // wanted]
+                )
+            elif roles == ["feature", "feature"]:
+                factors, index = _refactor(
+                    factors, index, range(at, at + 2), [length((*factors[at : at + 2],))]
+                )
+            else:
+                raise UnsupportedError("cuts the set or batch axis into pieces")
+        dims.append(tuple(factors[start:at]))
+    return View(view.node, tuple(dims), index)
+
+
+def merge_features(view: View, axis: int, count: int) -> View:
+    """The view with the first `count` factors of a dimension, all features, as one (of size 1 if none)."""
+    span, dim = view.span(axis), view.dims[axis]
+    size = length(dim[:count])
+    _, index = _refactor(view.factors, view.index, span[:count] or range(span.start, span.start), [size])
+    merged = (Factor("feature", size), *dim[count:])
+    return View(view.node, (*view.dims[:axis], merged, *view.dims[axis + 1 :]), index)
+
+
+def tidy(view: View) -> View:
+    """The view without feature factors of size 1."""
+    shape = [size for size, factor in zip(view.index.shape, view.factors, strict=True) if factor.size != 1]
+    dims = tuple(tuple(factor for factor in dim if factor.size != 1) for dim in view.dims)
+    return View(view.node, dims, view.index.reshape(shape))
+
+
+def without_slot(dims: Sequence[Dimension], slot: int) -> tuple[Dimension, ...]:
+    """The dimensions after the node's set axis `slot` has been pooled away."""
+
+    def renumbered(factor: Factor) -> Factor:
+        later = factor.role == "set" and factor.slot is not None and factor.slot > slot
+        return replace(factor, slot=(factor.slot or 0) - 1) if later else factor
+
+    return tuple(tuple(renumbered(f) for f in dim if (f.role, f.slot) != ("set", slot)) for dim in dims)
+
+
+def _refactor(factors: list[Factor], index: Ints, span: range, sizes: list[int]) -> tuple[list[Factor], Ints]:
+    varies = any(index.shape[at] != 1 for at in span)
+    index = widen(index, factors, span) if varies else index
+    middle = sizes if varies else [1] * len(sizes)
+    index = index.reshape(*index.shape[: span.start], *middle, *index.shape[span.stop :])
+    return [
+        *factors[: span.start],
+        *(Factor("feature", size) for size in sizes),
+        *factors[span.stop :],
+    ], index

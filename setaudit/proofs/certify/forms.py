@@ -1,0 +1,80 @@
+"""Each element's value as an affine function of a few unknowns of its own (a zonotope)."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from setaudit.arrays import Floats
+from setaudit.proofs.certify.steps import Linear, Range
+
+BALL = "ball"
+"""The key of the unknowns whose Euclidean norm is at most 1. Any other unknown lies in [-1, 1]."""
+NEW_UNKNOWNS = 8
+"""A relaxed operation's largest errors become unknowns, so that they can cancel later."""
+MAX_UNKNOWNS = 32
+
+Blocks = Mapping[Any, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """`|value - centre - sum(block * unknown)| <= slack`, for arrays `[elements, width]`."""
+
+    centre: Floats
+    blocks: Blocks
+    """Arrays `[unknowns, elements or 1, width]`. Equal keys in two forms mean the same unknowns."""
+    slack: Floats
+
+    @property
+    def range(self) -> Range:
+        radius = self.slack + reach(self.blocks, axis=0)
+        return Range(self.centre - radius, self.centre + radius)
+
+    def folded(self) -> "Form":
+        """The same, with only the ball's unknowns kept apart from the slack."""
+        boxed = {key: block for key, block in self.blocks.items() if key != BALL}
+        kept = {key: block for key, block in self.blocks.items() if key == BALL}
+        return Form(self.centre, kept, self.slack + reach(boxed, axis=0))
+
+
+def reach(blocks: Blocks, axis: int) -> Floats:
+    """The largest value of `sum(block * unknown)`, where `axis` lists the unknowns."""
+    total = np.zeros(())
+    for key, block in blocks.items():
+        block = np.moveaxis(block, axis, 0)
+        if key == BALL:
+            total = total + np.sqrt(np.einsum("g...,g...->...", block, block))
+        else:
+            total = total + np.abs(block).sum(axis=0)
+    return total
+
+
+def through(step: Linear, key: Hashable, inputs: Sequence[Form]) -> Form:
+    """The form of a step's output. Its error's unknowns get `key`."""
+    blocks: dict[Hashable, Floats] = {}
+    for one, form in zip(step.maps, inputs, strict=True):
+        for name, block in form.blocks.items():
+            blocks[name] = blocks[name] + one.push(block) if name in blocks else one.push(block)
+    centre = step.push([form.centre for form in inputs])
+    slack = step.spread([form.slack for form in inputs])
+    if step.error is not None:
+        room = MAX_UNKNOWNS - sum(len(block) for name, block in blocks.items() if name != BALL)
+        block, rest = _largest_errors(step.error, min(NEW_UNKNOWNS, room))
+        slack = slack + rest
+        if len(block):
+            blocks[key] = block
+    return Form(centre, blocks, slack)
+
+
+def _largest_errors(error: Floats, most: int) -> tuple[Floats, Floats]:
+    """A block with each element's largest errors, one to an unknown, and the errors that remain."""
+    count = max(0, min(most, int(np.count_nonzero(error, axis=1).max())))
+    block, rest = np.zeros((count, *error.shape)), error.copy()
+    elements = np.arange(len(error))
+    for unknown in block:
+        channels = rest.argmax(axis=1)
+        unknown[elements, channels] = rest[elements, channels]
+        rest[elements, channels] = 0
+    return block, rest

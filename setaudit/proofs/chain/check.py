@@ -1,0 +1,138 @@
+"""Recomputes a bound from a certificate and the network. It searches for nothing and trusts no optimiser."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from setaudit.arrays import Floats
+from setaudit.network.network import SetNet
+from setaudit.proofs.chain.arrangement import TooManyCellsError
+from setaudit.proofs.chain.attention import weight_cap, worst_derivative
+from setaudit.proofs.chain.certificate import Json, read_claim, read_multipliers
+from setaudit.proofs.chain.extract import extract
+from setaudit.proofs.chain.levels import Case, bounds_of
+from setaudit.proofs.chain.links import Link
+from setaudit.proofs.chain.problem import Problem, pose
+from setaudit.proofs.chain.regimes import reductions
+from setaudit.proofs.chain.shapes import Shape, shape_after
+
+ALLOWANCE = 1e-8
+"""The share by which every bound is raised at the end, beyond the allowances of each layer."""
+
+
+class CertificateError(ValueError):
+    """A certificate proves nothing about this network."""
+
+
+def check_certificate(net: SetNet, certificate: Mapping[str, Any]) -> float:
+    """The bound that `certificate` proves for its own metric, sizes and box."""
+    try:
+        bound = _checked(net, certificate)
+    except KeyError as error:
+        raise CertificateError(f"the certificate has no valid {error}") from error
+    except TooManyCellsError as error:
+        raise CertificateError("the certificate's regions cannot be listed for this model") from error
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
+        raise CertificateError(f"the certificate does not hold: {error}") from error
+    if not 0 <= bound < math.inf:
+        raise CertificateError("the certificate gives no finite bound")
+    return bound
+
+
+def _checked(net: SetNet, certificate: Mapping[str, Any]) -> float:
+    if (model := extract(net)) is None:
+        raise ValueError("the model is not a run of layers, a pool and a run of layers")
+    for reduction in reductions(model, read_claim(certificate, net.input.width)):
+        if [reduction.rule, list(reduction.assumptions)] == [certificate["rule"], certificate["assumptions"]]:
+            problem = pose(model, reduction.box, reduction.size)
+            constant = _constant(problem, reduction.rule, json.dumps(certificate["proof"]))
+            return reduction.factor * constant * (1 + ALLOWANCE)
+    raise ValueError("its rule does not apply to this model, metric and sizes")
+
+
+@lru_cache(maxsize=16)
+def _constant(problem: Problem, rule: str, text: str) -> float:
+    proof = json.loads(text)
+    if not problem.is_bounded:
+        raise ValueError("a layer has no finite slope")
+    if proof["kind"] == "regions" and problem.box is None:
+        raise ValueError("regions need a box")
+    with np.errstate(all="ignore"):
+        return _RULES[rule, proof["kind"]](problem, proof)
+
+
+def _shape(links: Sequence[Link], stored: Sequence[Json]) -> Shape:
+    return shape_after(links, read_multipliers(stored))
+
+
+def _across(problem: Problem, proof: Json) -> float:
+    return _shape(problem.across, proof["chain"]).radius
+
+
+def _apart(problem: Problem, proof: Json) -> float:
+    return _shape(problem.apart, proof["chain"]).radius
+
+
+def _channel_constants(problem: Problem, proof: Json) -> Floats:
+    """For each channel, the least constant that any of the chains, or the regions, give."""
+    links = problem.element_chain
+    found = [_shape(links, stored).extents for stored in proof["element"]]
+    if proof["kind"] == "regions":
+        found.append(problem.regions(proof["depth"]).channel_constants)
+    return np.minimum.reduce(found)
+
+
+def _channels(problem: Problem, proof: Json) -> float:
+    return _shape(problem.head_from(_channel_constants(problem, proof)), proof["head"]).radius
+
+
+def _across_regions(problem: Problem, proof: Json) -> float:
+    """On a convex set, the largest norm of the Jacobian is a Lipschitz constant."""
+    regions, cases = problem.regions(proof["depth"]), []
+    for stored in proof["cases"]:
+        view = problem.view(regions, stored["whole"])
+        cases.append(Case(view, _shape(problem.backward(view.end), stored["chain"])))
+    return float(bounds_of(regions, np.arange(len(regions.cells)), cases).max())
+
+
+def _score_spans(problem: Problem, proof: Json) -> tuple[float, float]:
+    """The box's diameter times the score's constant, and the largest difference of two scores."""
+    assert problem.box is not None
+    diameter = float(np.linalg.norm(problem.box.high - problem.box.low))
+    pull = diameter * _shape(problem.score_chain, proof["score"]).radius
+    return pull, min(pull, float(problem.ranges[problem.model.pool.inputs[0]].span[0]))
+
+
+def _attention(problem: Problem, proof: Json) -> float:
+    """Two values differ by at most the diameter times the constant of their own chain."""
+    assert problem.size is not None
+    pull, span = _score_spans(problem, proof)
+    cap = weight_cap(problem.size, np.array(-span), np.array(-span))
+    factor = worst_derivative(np.array(1.0), np.array(pull if problem.size > 1 else 0.0), cap)
+    return float(factor) * _across(problem, proof)
+
+
+def _transport(problem: Problem, proof: Json) -> float:
+    """No element weighs more than `min(size, e^span)` times its share of the set."""
+    pull, span = _score_spans(problem, proof)
+    return _across(problem, proof) * min(problem.size or math.inf, float(np.exp(span))) * (1 + pull)
+
+
+def _attention_regions(problem: Problem, proof: Json) -> float:
+    return problem.attention(_shape(problem.backward(problem.value_end), proof["chain"])).constant()
+
+
+_RULES: dict[tuple[str, str], Callable[[Problem, Json], float]] = {
+    ("across", "chain"): _across,
+    ("across", "regions"): _across_regions,
+    ("apart", "chain"): _apart,
+    ("channels", "chain"): _channels,
+    ("channels", "regions"): _channels,
+    ("attention", "chain"): _attention,
+    ("attention", "regions"): _attention_regions,
+    ("transport", "chain"): _transport,
+}

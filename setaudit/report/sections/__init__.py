@@ -1,1 +1,0 @@
-"""The blocks that each command adds to its report."""

@@ -1,0 +1,120 @@
+"""The worst elements to remove: greedily, those whose absence does the most damage."""
+
+import numpy as np
+
+from setaudit.arrays import Floats, Ints
+from setaudit.search.ascent import Ascent
+from setaudit.search.guide import Guide
+from setaudit.search.search import Search
+from setaudit.search.surrogate import Split, rows_of_held
+from setaudit.threats.budgets import Drop, survivors
+
+MAX_ROUNDS = 16
+"""The greedy choice removes the elements in at most this many rounds."""
+
+
+def drop_worst(search: Search, count: int, guide: Guide) -> None:
+    split = guide.surrogate and guide.surrogate.split
+    if split:
+        held = search.verifier.model.held(search.clean)
+        for restart in range(guide.effort.restarts if search.goal.task.classifies else 1):
+            which = search.open
+            found = [_greedy(search, split, held, index, count, restart) for index in which.tolist()]
+            search.offer(which, found)
+    else:
+        _through_model(search, count, guide)
+    if guide.queries or not split:
+        _query(search, guide.effort.queries if guide.queries else guide.effort.steps)
+
+
+def _rounds(size: int, count: int) -> list[int]:
+    """How many elements go in each round."""
+    count = size - Drop(count).size_after(size)
+    return [len(part) for part in np.array_split(np.arange(count), min(count, MAX_ROUNDS))]
+
+
+def _greedy(
+    search: Search, split: Split, held: dict[str, Floats], index: int, count: int, rank: int
+) -> Floats:
+    points = search.clean[index]
+    latents = [values[0] for values in split.latents(points[None], rows_of_held(held, np.array([index])))]
+    kept = np.arange(len(points))
+    for step in _rounds(len(points), count):
+        now = [values[kept] for values in latents]
+        tried = _critical(split, now, step)
+        totals = [_without_each(kind, values, tried) for kind, values in zip(split.kinds, now, strict=True)]
+        each = np.full(len(tried), index)
+        values = split.finish(totals, np.full((len(tried), 1), len(kept) - 1.0), rows_of_held(held, each))
+        damage = np.nan_to_num(search.goal.estimate(values, each, np, rank), nan=-np.inf)
+        kept = np.delete(kept, tried[np.argsort(-damage, kind="stable")[:step]])
+    return points[kept]
+
+
+def _critical(split: Split, latents: list[Floats], least: int) -> Ints:
+    """Only an element that wins a channel can change a maximum. At least `least` elements are returned."""
+    everything = np.arange(len(latents[0]))
+    if set(split.kinds) != {"max"}:
+        return everything
+    winners = np.unique(np.concatenate([values.argmax(axis=0) for values in latents]))
+    return np.concatenate([winners, np.setdiff1d(everything, winners)[:least]])
+
+
+def _without_each(kind: str, values: Floats, tried: Ints) -> Floats:
+    """A pool's total without each of the elements `tried`."""
+    if kind != "max":
+        return values.sum(axis=0) - values[tried]
+    second, first = np.partition(values, -2, axis=0)[-2:]
+    return np.where(values[tried] == first, second, first)
+
+
+def _through_model(search: Search, count: int, guide: Guide) -> None:
+    """Rank the elements once, by replaying the set without each of the likeliest ones."""
+    which, one_less = search.open, Search(search.verifier, search.clean, search.goal, Drop(1), search.rng)
+    which = which[one_less.possible[which]]
+    if not len(which):
+        return
+    orders = dict(zip(which.tolist(), _likeliest(search, which, guide), strict=True))
+    _offer(search, which, orders, count)
+    most = guide.effort.queries if guide.queries else guide.effort.steps
+    damage = np.full((len(search.clean), min(most, int(search.clean.sizes[which].max()))), -np.inf)
+    for place in range(damage.shape[1]):
+        having = which[search.clean.sizes[which] > place]
+        without = [np.delete(search.clean[index], orders[index][place], axis=0) for index in having.tolist()]
+        damage[having, place] = one_less.offer(having, without)
+    for index, order in orders.items():
+        tested = order[: damage.shape[1]]
+        tested[:] = tested[np.argsort(-damage[index, : len(tested)], kind="stable")]
+    _offer(search, which, orders, count)
+
+
+def _offer(search: Search, which: Ints, orders: dict[int, Ints], count: int) -> None:
+    sets = [(search.clean[index], orders[index]) for index in which.tolist()]
+    search.offer(which, [np.delete(one, order[: min(count, len(one) - 1)], axis=0) for one, order in sets])
+
+
+def _likeliest(search: Search, which: Ints, guide: Guide) -> list[Ints]:
+    """Each set's elements, first those that a move to the centre would hurt most, or else the outermost."""
+    offsets = {index: search.clean[index].mean(axis=0) - search.clean[index] for index in which.tolist()}
+    merits = {index: np.linalg.norm(offset, axis=1) for index, offset in offsets.items()}
+    if guide.surrogate is not None and guide.xp is not None and search.goal.task.classifies:
+        held, ascent = search.verifier.model.held(search.clean), Ascent(guide.xp, search.goal, 0, 1)
+        for batch in search.batches(which, guide.surrogate.batch_sizes(search.clean.sizes)):
+            _, slopes = ascent.slope(
+                search.stacked(batch), batch, batch, lambda x, at: guide.values(x, held, at)
+            )
+            for index, slope in zip(batch.tolist(), slopes, strict=True):
+                merits[index] = (slope * offsets[index]).sum(axis=1)
+    return [np.argsort(-merits[index], kind="stable") for index in which.tolist()]
+
+
+def _query(search: Search, queries: int) -> None:
+    """Put one removed element back, remove another, and keep what does no worse."""
+    for _, still_open in search.rounds(queries):
+        which = still_open[[len(search.best[index]) < len(search.clean[index]) for index in still_open]]
+        proposals = []
+        for index in which.tolist():
+            kept = survivors(search.clean[index], search.best[index])
+            swapped = [search.rng.choice(np.flatnonzero(kept == state)) for state in (True, False)]
+            kept[swapped] = False, True
+            proposals.append(search.clean[index][kept])
+        search.offer(which, proposals)

@@ -1,0 +1,63 @@
+"""Attacks only propose. This checks each proposal against its budget and replays it on the native runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from setaudit import progress
+from setaudit.arrays import Bools, Floats
+from setaudit.data.collection import SetCollection
+from setaudit.threats.budgets import Budget
+from setaudit.threats.space import Space
+
+if TYPE_CHECKING:
+    from setaudit.model.runtime.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """Attacked sets and the model's outputs on them. A set whose proposal was refused is unchanged."""
+
+    sets: SetCollection
+    outputs: Floats
+    applied: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Verifier:
+    model: Model
+    space: Space
+
+    def replay(self, clean: SetCollection, proposals: Sequence[Floats], budget: Budget) -> Replay:
+        """`clean` holds vectors that are already rounded to the model's input type."""
+        after, applied = budget.enforce(clean, clean.with_sets(proposals), self.space)
+        applied &= self.can_run(clean, budget)
+        after = _mixed(after, clean, applied)
+        if self.model.structure.derived_mask:
+            applied &= self.model.covers(after) | ~self.model.covers(clean)
+            after = _mixed(after, clean, applied)
+        return Replay(after, self.run(after), applied)
+
+    def can_run(self, sets: SetCollection, budget: Budget) -> Bools:
+        """Whether the budget applies to each set, and the model takes the size that it leads to."""
+        sizes, which = np.unique(sets.sizes, return_inverse=True)
+        after = [budget.size_after(size) for size in sizes.tolist()]
+        return np.array([size > 0 and self.model.refusal(size) is None for size in after])[which]
+
+    def run(self, sets: SetCollection) -> Floats:
+        vocabulary = self.space.vocabulary if self.space.discrete else None
+        with progress.listening(lambda label, total: nullcontext(lambda steps: None)):
+            return self.model.run(vocabulary.encode(sets) if vocabulary else sets)
+
+
+def _mixed(first: SetCollection, second: SetCollection, take_first: Bools) -> SetCollection:
+    if take_first.all():
+        return first
+    return second.with_sets(
+        first[index] if taken else second[index] for index, taken in enumerate(take_first)
+    )

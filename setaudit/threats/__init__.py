@@ -1,0 +1,1 @@
+"""The changes to a set that attacks may make and certificates cover."""

@@ -1,0 +1,1 @@
+"""Proposes certificates. Nothing here is trusted: `proofs` checks every proposal."""

@@ -1,0 +1,1 @@
+"""Proposes the multipliers and regions of a Lipschitz certificate."""
