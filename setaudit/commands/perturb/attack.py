@@ -11,7 +11,6 @@ from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.errors import MissingExtraError
 from setaudit.model.runtime.differentiable import TorchBackend
 from setaudit.model.structure.findings import jumping_nodes
-from setaudit.proofs.certify.scores import score_net
 from setaudit.search.guide import Guide
 from setaudit.search.search import Effort, Search
 from setaudit.search.surrogate import Surrogate
@@ -61,11 +60,11 @@ class Attacker:
 
     @cached_property
     def _surrogate(self) -> Surrogate | None:
-        model, task = self.setting.model, self.setting.task
+        model, output = self.setting.model, self.setting.output
         net = model.structure.net
         if self.options.search == "queries" or net.opaque or not (model.exact or jumping_nodes(net)):
             return None
-        return Surrogate(score_net(net, task.squashing) if task.classifies else net)
+        return Surrogate(output.score_net(net) if output.classifies else net)
 
     def _guide(self, name: str) -> Guide:
         if name not in self._guides:

@@ -14,8 +14,6 @@ NOTABLE, SEVERE = 0.05, 0.25
 """Shares of the predictions that an attack has to break for a warning, and for a problem."""
 _UNEVEN = 30
 """Features whose deviations differ by this factor need their own units."""
-_ENOUGH, _RENUMBERING_GAIN = 20, 0.4
-"""On this many sets, this much accuracy from renumbering the classes is no accident."""
 
 _OUTLIERS = "Filter outlying elements before the model, or train with some added."
 _MOVES = "Train with noise of this size, or check that real inputs are more precise than this."
@@ -31,11 +29,11 @@ _ADVICE = {
 
 def findings(setting: Setting, attacks: Sequence[AttackResult]) -> tuple[Finding, ...]:
     return (
-        *_class_order(setting),
+        *_doubts(setting),
         *_damage(attacks),
         *_not_finite(setting, attacks),
         *_incomplete(attacks),
-        *setting.reading.findings,
+        *_reading(setting),
         *_proved(attacks),
         *_scales(setting, attacks),
         *_untested(attacks),
@@ -69,22 +67,17 @@ def in_words(attack: AttackResult) -> str:
     }[attack.attack]
 
 
-def _class_order(setting: Setting) -> Iterator[Finding]:
-    """A model that is consistently wrong has no accuracy to lose, so gates on accuracy say nothing."""
-    labels, clean = setting.labels, setting.clean_accuracy
-    if labels is None or clean is None or not setting.finite.all() or len(labels) < _ENOUGH:
-        return
-    confusion = np.zeros((max(setting.outputs.shape[1], 2),) * 2)
-    np.add.at(confusion, (labels, setting.predictions), 1)
-    renumbered = min(confusion.max(axis=0).sum(), confusion.max(axis=1).sum()) / len(labels)
-    if renumbered > clean + _RENUMBERING_GAIN:
-        yield Finding(
-            severity="problem",
-            evidence="observed",
-            text=f"Clean accuracy is {percent(clean)}, but would be about {percent(renumbered)} with the "
-            "classes renumbered. The model probably orders them differently from the labels.",
-            advice="Number the labels as the model does; until then, trust only the flip rates.",
-        )
+def _doubts(setting: Setting) -> Iterator[Finding]:
+    for doubt in setting.reading.doubts:
+        yield Finding(severity="problem", evidence="observed", text=doubt.text, advice=doubt.remedy)
+
+
+def _reading(setting: Setting) -> Iterator[Finding]:
+    if guess := setting.reading.guess:
+        text, advice = f"The output is read as {guess}.", "If that is wrong, pass --task."
+        yield Finding(severity="note", evidence="observed", text=text, advice=advice)
+    if misfit := setting.reading.misfit:
+        yield Finding(severity="warning", evidence="observed", text=misfit.text, advice=misfit.remedy)
 
 
 def _kind(attack: AttackResult) -> str:

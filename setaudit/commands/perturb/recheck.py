@@ -69,11 +69,11 @@ class _Claims:
         yield _differs("The clean accuracy", report["clean_accuracy"], setting.clean_accuracy)
         wrong = None if setting.labels is None else int(np.count_nonzero(~setting.right))
         yield _differs("The number of misclassified sets", report["misclassified"], wrong)
-        listed = setting.finite & setting.task.classifies
+        listed = setting.finite & setting.output.classifies
         found = list(
             zip(setting.sets.ids[listed].tolist(), setting.predictions[listed].tolist(), strict=True)
         )
-        if report["task"] != setting.task.kind or found != [
+        if report["task"] != setting.output.task or found != [
             (one["set"], one["prediction"]) for one in report["sets"]
         ]:
             yield "The clean predictions are not the model's."
@@ -165,9 +165,9 @@ class _Claims:
         replay = setting.verifier.replay(chunk.sets, [after], row.budget)
         if not replay.applied[0] or not np.array_equal(replay.sets[0], after):
             return f"{name} is not within the budget."
-        if setting.task.classifies:
+        if setting.output.classifies:
             stated = example["attacked_prediction"]
-            found = setting.task.predictions(replay.outputs)
+            found = setting.output.predictions(replay.outputs)
             if found[0] != (-1 if stated is None else stated) or not setting.flipped(found, [position])[0]:
                 return f"{name} does not give the stated, changed prediction."
         change = float(np.linalg.norm(replay.outputs[0] - setting.outputs[position]))

@@ -43,7 +43,7 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
     certificates, box = measured.certificates, setting.space.box
     proves = certificates.has_radii or any(one.allowed_change or one.certificate for one in measured.attacks)
     return PerturbResult(
-        task=setting.task.kind,
+        task=setting.output.task,
         clean_accuracy=setting.clean_accuracy,
         misclassified=None if setting.labels is None else int(np.count_nonzero(~setting.right)),
         attacks=measured.attacks,
@@ -65,9 +65,9 @@ def _assumptions(setting: Setting) -> tuple[str, ...]:
 
 
 def _sets(setting: Setting, certificates: Certificates) -> tuple[SetResult, ...]:
-    if not setting.task.classifies:
+    if not setting.output.classifies:
         return ()
-    ranked = np.sort(setting.task.scores(setting.outputs), axis=1)
+    ranked = np.sort(setting.output.scores(setting.outputs), axis=1)
     return tuple(
         SetResult(
             set=int(setting.sets.ids[position]),
@@ -94,5 +94,5 @@ def _save(setting: Setting, measured: Measured) -> Saved | None:
         path=str(path),
         attack=attack.name,
         accuracy=None if setting.labels is None else float(np.mean(predictions == setting.labels)),
-        flip_rate=float(setting.flipped(predictions).mean()) if setting.task.classifies else None,
+        flip_rate=float(setting.flipped(predictions).mean()) if setting.output.classifies else None,
     )

@@ -12,11 +12,11 @@ import numpy as np
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.domain import box_around
 from setaudit.commands.perturb.options import PerturbOptions
-from setaudit.commands.perturb.task import read_task
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
-from setaudit.search.goal import NO_CLASS, Goal
+from setaudit.model.output import NO_CLASS, interpret
+from setaudit.search.goal import Goal
 from setaudit.search.verifier import Verifier
 from setaudit.threats.domain import Box
 from setaudit.threats.motions import coordinate_columns
@@ -43,8 +43,9 @@ class Setting:
         self.session, self.model, self.options = session, session.model, options
         self.sets = self.model.as_seen(sets)
         self.outputs = self.model.run(self.sets)
-        self.reading = read_task(self.model, sets, self.outputs, options.task)
-        self.task, self.labels = self.reading.task, self.reading.labels
+        self.reading = interpret(self.model, sets, self.outputs, options.task)
+        self.output, self.labels = self.reading.output, self.reading.labels
+        self.task = self.output  # TEMPORARY
         stated = session.domain(options, self.sets).box
         self.space = _space(self.model, self.sets, stated, options)
         self.verifier = Verifier(self.model, self.space)
@@ -55,7 +56,7 @@ class Setting:
 
     @cached_property
     def predictions(self) -> Ints:
-        return self.task.predictions(self.outputs)
+        return self.output.predictions(self.outputs)
 
     @cached_property
     def right(self) -> Bools:
@@ -87,7 +88,7 @@ class Setting:
     def chunk(self, positions: Ints) -> Chunk:
         sets = self.sets.take(positions)
         labels = None if self.labels is None else self.labels[positions]
-        goal = Goal(self.task, self.outputs[positions], labels)
+        goal = Goal(self.output, self.outputs[positions], labels)
         return Chunk(positions, sets if sets.tokens is None else sets.with_sets(sets), goal)
 
     def chunks(self) -> Iterator[Chunk]:

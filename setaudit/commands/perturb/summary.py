@@ -22,8 +22,8 @@ from setaudit.commands.perturb.result import (
 from setaudit.commands.perturb.setting import Setting
 from setaudit.commands.perturb.tally import Tally
 from setaudit.figures import counted, number
+from setaudit.model.output import NO_CLASS
 from setaudit.proofs.certify.threats import Moved, Threat
-from setaudit.search.goal import NO_CLASS
 from setaudit.threats.budgets import Move
 
 FRAGILE = 10
@@ -89,7 +89,7 @@ def wilson(outcomes: Bools) -> Interval:
 
 def _predictions(tally: Tally, certified: Certified) -> dict[str, Any]:
     setting, random = tally.setting, tally.row.attack.random and not tally.row.attack.search
-    if not setting.task.classifies:
+    if not setting.output.classifies:
         return {}
     flipped = setting.flipped(tally.predictions)
     figures = {"flip_rate": float(flipped.mean()), "flip_rate_interval": wilson(flipped) if random else None}
@@ -171,8 +171,8 @@ def _in_words(threat: Threat, setting: Setting) -> str:
 def _fragile(tally: Tally) -> tuple[FragileSet, ...]:
     """Broken sets, those that break most often and furthest first; or else the largest output changes."""
     setting = tally.setting
-    listed = tally.broken if setting.task.classifies else setting.right & tally.changed.any(axis=0)
-    often = setting.flipped(tally.predictions).mean(axis=0) * setting.task.classifies
+    listed = tally.broken if setting.output.classifies else setting.right & tally.changed.any(axis=0)
+    often = setting.flipped(tally.predictions).mean(axis=0) * setting.output.classifies
     order = np.lexsort((-tally.damage.max(axis=0), -often))
     positions = order[listed[order]][:FRAGILE].tolist()
     return tuple(FragileSet(**_about(tally, one, int(tally.damage[:, one].argmax()))) for one in positions)
@@ -180,7 +180,7 @@ def _fragile(tally: Tally) -> tuple[FragileSet, ...]:
 
 def _about(tally: Tally, position: int, draw: int) -> dict[str, Any]:
     setting, change, attacked = tally.setting, tally.change[draw, position], tally.predictions[draw, position]
-    classifies = setting.task.classifies
+    classifies = setting.output.classifies
     return {
         "set": int(setting.sets.ids[position]),
         "label": None if setting.labels is None else int(setting.labels[position]),

@@ -8,8 +8,8 @@ from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.commands.perturb.within_class import WithinClass
 from setaudit.errors import InternalError
+from setaudit.model.output import NO_CLASS
 from setaudit.options.common import SET_METRICS
-from setaudit.search.goal import NO_CLASS
 from setaudit.search.verifier import Replay
 
 EXAMPLES = 3
@@ -45,7 +45,7 @@ class Tally:
         setting, at = self.setting, (draw, chunk.positions)
         self.applied[at] = replay.applied
         self.changed[at] = [not np.array_equal(*pair) for pair in zip(chunk.sets, replay.sets, strict=True)]
-        self.predictions[at] = setting.task.predictions(replay.outputs)
+        self.predictions[at] = setting.output.predictions(replay.outputs)
         with np.errstate(invalid="ignore"):
             change = np.linalg.norm(replay.outputs - chunk.goal.clean, axis=1)
             self.damage[at] = chunk.goal.damage(replay.outputs, np.arange(len(chunk.sets)))
