@@ -12,8 +12,7 @@ from setaudit.errors import InputError
 from setaudit.model.graph.aten import scalars
 from setaudit.model.graph.aten.archive import Name, Step, read_program
 from setaudit.model.graph.aten.calls import Calls, run_operator
-from setaudit.model.graph.aten.running import runner_of
-from setaudit.model.graph.aten.values import from_torch, leaves, mapped
+from setaudit.model.graph.aten.values import from_torch, leaves, mapped, runner_of
 from setaudit.model.graph.source import Runner
 from setaudit.model.graph.tensor import Graph, Tensor, note_precision, opaque
 from setaudit.model.graph.trace import Trace

@@ -37,7 +37,7 @@ def node_names(graph: Any) -> dict[Any, str]:
     return names
 
 
-class Walker:
+class ScriptWalker:
     def __init__(self, graph: Any, trace: Trace) -> None:
         self.names, self.trace = node_names(graph), trace
         self.calls = Calls()

@@ -1,6 +1,9 @@
 """A TorchScript file, scripted or traced. Loading one runs its code, like importing a module."""
 
+import io
+import pickle
 import warnings
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +11,8 @@ from typing import Any
 import torch
 
 from setaudit.errors import InputError
-from setaudit.model.graph.aten.examples import recorded_examples
-from setaudit.model.graph.aten.running import runner_of
-from setaudit.model.graph.aten.script import Walker, node_names, nodes_of
-from setaudit.model.graph.aten.values import leaves, mapped, named_outputs, to_torch, type_name
+from setaudit.model.graph.aten.script import ScriptWalker, node_names, nodes_of
+from setaudit.model.graph.aten.values import leaves, mapped, named_outputs, runner_of, to_torch, type_name
 from setaudit.model.graph.source import Declared, Runner
 from setaudit.model.graph.tensor import Graph, Tensor, guess_shape, kind_of, note_precision, opaque
 from setaudit.model.graph.trace import Trace, UnsupportedError
@@ -30,7 +31,7 @@ class TorchScriptSource:
         floats = [weight.dtype for weight in self.module.state_dict().values() if _is_float(weight)]
         self._float = type_name(floats[0] if floats else torch.float32)
         required = [one for one in self._arguments if not one.has_default_value()]
-        examples = recorded_examples(path)
+        examples = _recorded_examples(path)
         known: Sequence[Any] = (
             examples if len(examples) == len(required) else [(self._float, None)] * len(required)
         )
@@ -40,7 +41,7 @@ class TorchScriptSource:
 
     def lower(self, inputs: Mapping[str, Tensor], trace: Trace) -> Graph:
         note_precision(self._float)
-        walker = Walker(self.graph, trace)
+        walker = ScriptWalker(self.graph, trace)
         try:
             (returned,) = walker.walk(self.graph, [self.module._c, *self._in_order(inputs)])
         except Exception as error:  # code that cannot be followed leaves the whole model opaque
@@ -149,3 +150,44 @@ def _load(path: Path) -> Any:
     if not hasattr(module._c, "forward"):
         raise InputError(f"{path}: has no forward method. Save the model's top-level module.")
     return module
+
+
+Example = tuple[str, tuple[int, ...]]
+"""A dtype and a shape."""
+
+_TYPES = {
+    "BFloat16Storage": "bfloat16",
+    "BoolStorage": "bool",
+    "ByteStorage": "uint8",
+    "DoubleStorage": "float64",
+    "FloatStorage": "float32",
+    "HalfStorage": "float16",
+    "IntStorage": "int32",
+    "LongStorage": "int64",
+}
+_BUILDERS = {
+    "OrderedDict": dict,
+    "_rebuild_tensor_v2": lambda dtype, offset, shape, *_: (dtype, tuple(shape)),
+    "restore_type_tag": lambda value, tag: value,
+}
+
+
+class _ShapeReader(pickle.Unpickler):
+    """Imports nothing: every name in the record resolves to a stand-in above, or fails."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _TYPES.get(name) or _BUILDERS[name]
+
+    def persistent_load(self, reference: Any) -> Any:
+        return reference[1]
+
+
+def _recorded_examples(path: Path) -> list[Example]:
+    """One entry per argument of `forward`, or none if the file does not record plain tensors."""
+    with zipfile.ZipFile(path) as archive:
+        try:
+            (name,) = (name for name in archive.namelist() if name.endswith("/traced_inputs.pkl"))
+            examples = _ShapeReader(io.BytesIO(archive.read(name))).load()["forward"]
+            return [(str(dtype), tuple(map(int, shape))) for dtype, shape in examples]
+        except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
+            return []

@@ -1,6 +1,7 @@
-"""Converts between torch's values and the graph's."""
+"""Converts between torch's values and those of the graph and the runners."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from setaudit.model.graph.size import Size, traced
+from setaudit.model.graph.source import Declared, Runner
 from setaudit.model.graph.tensor import Kind, Tensor, constant, kind_of, note_precision, numbers
 from setaudit.model.graph.trace import UnsupportedError
 
@@ -87,3 +89,19 @@ def named_outputs(value: Any, name: str = "output") -> dict[str, Any]:
     else:
         return {name: value} if isinstance(value, Tensor | torch.Tensor) else {}
     return {label: tensor for part, item in parts for label, tensor in named_outputs(item, part).items()}
+
+
+def runner_of(inputs: Sequence[Declared], forward: Callable[..., Mapping[str, torch.Tensor]]) -> Runner:
+    """A runner for `forward`, which takes the inputs in order and returns named tensors."""
+
+    def run(feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        tensors = [torch.from_numpy(feeds[one.name]) for one in inputs]
+        narrowed = [
+            tensor.bfloat16() if one.dtype == "bfloat16" and tensor.is_floating_point() else tensor
+            for one, tensor in zip(inputs, tensors, strict=True)
+        ]
+        # The profiling executor would otherwise change the arithmetic after the first few calls.
+        with torch.no_grad(), torch.jit.optimized_execution(False), warnings.catch_warnings(action="ignore"):
+            return {name: to_numpy(tensor) for name, tensor in forward(*narrowed).items()}
+
+    return run
