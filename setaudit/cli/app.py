@@ -35,7 +35,8 @@ _SHARED_PANELS = {
     "Computing distances": EngineOptions,
     "Reports": ReportOptions,
 }
-_PANELS = ("Options", "Gates", *(f"For {part}" for part in PARTS), *_SHARED_PANELS)
+_PANELS = ("Most used", "Gates", "Further options", *(f"For {part}" for part in PARTS), *_SHARED_PANELS)
+_MOST_USED = "metric attack eps count suite size box sample baseline force time-limit json html"
 
 
 def build_app(first_word: str | None = None) -> typer.Typer:
@@ -55,14 +56,24 @@ def build_app(first_word: str | None = None) -> typer.Typer:
 
 
 def _as_typed(parameters: list[Any]) -> list[Any]:
-    """Have values passed on as they were typed. Typer would load pydantic to confirm that they are text."""
+    """Have values passed on as they were typed, and keep Python's type names out of the help.
+
+    Typer would load pydantic to confirm that the values are text.
+    """
     unchanged = SimpleNamespace(coerce=lambda value, *_, **__: value)
     for parameter in parameters:
         parameter.get_runtime_param = lambda: unchanged
+        parameter.display_type = lambda ctx: None
     return parameters
 
 
 class _Command(TyperCommand):
+    def get_help_option(self, ctx: Any) -> Any:
+        """Listed last. Typer would put it in a panel of its own, before the options that matter."""
+        option: Any = super().get_help_option(ctx)
+        option.rich_help_panel = "Configuration"
+        return option
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _as_typed(super().get_params(ctx))
 
@@ -96,12 +107,13 @@ def _callback(command: str) -> Callable[..., None]:
         typed = [values.pop(argument.key) for argument in arguments]
         try:
             code = run_command(command, typed, values, config, no_config)
-        except (EOFError, BrokenPipeError) as error:  # Typer would exit with 1, which means a failed gate
+        except EOFError as error:  # Typer would exit with 1, which means a failed gate
             raise InternalError(repr(error)) from error
         raise typer.Exit(code)
 
     panels = [(_panel(command, flag), flag) for flag in flags_of(command).values()]
-    flags = [_flag(flag, panel) for panel, flag in sorted(panels, key=lambda pair: _PANELS.index(pair[0]))]
+    panels.sort(key=lambda pair: (_PANELS.index(pair[0]), f" {_MOST_USED} ".find(f" {pair[1].key} ")))
+    flags = [_flag(flag, panel) for panel, flag in panels]
     parameters = [*map(_argument, arguments), *flags, *_config_flags()]
     callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -139,11 +151,13 @@ def _config_flags() -> list[inspect.Parameter]:
 
 def _panel(command: str, flag: Declared) -> str:
     """The group of the help in which a flag is listed."""
+    if flag.key in _MOST_USED.split():
+        return "Most used"
     if flag.spec.gate:
         return "Gates"
     titles = [title for title, mixin in _SHARED_PANELS.items() if hasattr(mixin, flag.name)]
     parts = parts_taking(flag.key) if command in COMPOSITE else []
-    return titles[0] if titles else f"For {parts[0]}" if len(parts) == 1 else "Options"
+    return titles[0] if titles else f"For {parts[0]}" if len(parts) == 1 else "Further options"
 
 
 def _help(flag: Declared) -> str:

@@ -1,17 +1,20 @@
 """The entry point: runs the application and turns whatever goes wrong into an exit code."""
 
 import atexit
+import errno
 import gc
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 from setaudit.errors import InputError, SetAuditError
 
 _INTERRUPTED = 130
 _DEBUG = "SETAUDIT_DEBUG"
+_FULL_OR_CLOSED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EPIPE)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,12 +22,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:
         _spare_the_collector()
+        _stand_in_for_closed_streams()
     try:
         from setaudit.cli.app import build_app
 
         with warnings.catch_warnings(action=None if os.environ.get(_DEBUG) else "ignore"):
             build_app(words[0] if words else None)(words, prog_name="setaudit")
     except SystemExit as stop:
+        if isinstance(stop.__context__, OSError):  # Typer and Rich exit with 1 when their reader has left
+            return _explain(stop.__context__)
         return stop.code if isinstance(stop.code, int) else SetAuditError.exit_code
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -39,18 +45,38 @@ def _spare_the_collector() -> None:
     atexit.register(gc.freeze)
 
 
-def _explain(error: Exception) -> int:
-    """Write one message about `error`. Exit code 1 is kept for failed gates."""
-    from setaudit.cli.streams import tell
+def _stand_in_for_closed_streams() -> None:
+    """Python has None for a closed stream. Writes to the stand-in fail, and no other file gets its number."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), "w"))
 
-    if os.environ.get(_DEBUG):
-        traceback.print_exception(error)
+
+def _explain(error: Exception) -> int:
+    """Write one message about `error`, if stderr takes it. Exit code 1 is kept for failed gates."""
+    from setaudit.cli.streams import tell, write
+
+    code, message = _diagnosis(error)
+    with suppress(InputError):
+        write(sys.stdout, "")
+    with suppress(InputError):
+        if os.environ.get(_DEBUG):
+            write(sys.stderr, "".join(traceback.format_exception(error)))
+        tell(message)
+    return code
+
+
+def _diagnosis(error: Exception) -> tuple[int, str]:
     if isinstance(error, InputError):
-        tell(f"error: {error}")
-        return error.exit_code
+        return error.exit_code, f"error: {error}"
+    if isinstance(error, OSError) and error.errno in _FULL_OR_CLOSED:
+        return (
+            InputError.exit_code,
+            f"error: a write failed ({error.strerror}). Write elsewhere.",
+        )
     if isinstance(error, MemoryError):
-        tell("error: out of memory. Use fewer sets (--sample) or smaller ones (--points).")
-        return SetAuditError.exit_code
+        advice = "Use fewer sets (--sample) or smaller ones (--points)."
+        return SetAuditError.exit_code, f"error: out of memory. {advice}"
     cause = str(error) if isinstance(error, SetAuditError) else f"{type(error).__name__}: {str(error)[:500]}"
-    tell(f"internal error: {cause}\nThis is setaudit's own fault. Please report it; {_DEBUG}=1 shows where.")
-    return SetAuditError.exit_code
+    request = f"This is setaudit's own fault. Please report it; {_DEBUG}=1 shows where."
+    return SetAuditError.exit_code, f"internal error: {cause}\n{request}"

@@ -1,15 +1,17 @@
 """Joins what was typed with a configuration. Flags win, then a command's table, then the top level."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from setaudit.errors import InputError
-from setaudit.options.build import build_options, declared_options, key_of
+from setaudit.options.build import build_options, coerce, declared_options, key_of
 from setaudit.options.commands import COMMANDS, COMPOSITE, PARTS, ReportOptions, options_of
 from setaudit.options.config import FILE_KEYS, FILE_NAME, Config
 
 _RIVALS = {"first": "sample", "sample": "first"}
 """Options that answer the same question, so that the stronger source replaces both."""
+_SELECTORS = {"metric", "attack"}
 
 
 def layered(*sources: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,6 +53,27 @@ def merged_options(
         if part in config.tables:
             options[part] = layered(_not_overridden(config.tables[part], own | files), own.get(part, {}))
     return options
+
+
+def narrowed(
+    command: str, options: Mapping[str, Any], flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Drop the configured limits of the metrics or attacks that a flag leaves out, with a note on each.
+
+    A limit that was typed is never dropped, and neither is one of an audit, which is the whole policy.
+    """
+    known, typed, kept, notes = options_of(command), layered(flags), dict(options), []
+    gates = [key for key in options if key in known and known[key].spec.gate and known[key].repeatable]
+    for selector in _SELECTORS & typed.keys() if command not in COMPOSITE else ():
+        left_out = set(known[selector].spec.choices) - set(coerce(known[selector], typed[selector]))
+        for key in (key for key in gates if key not in typed):
+            limits = coerce(known[key], kept[key])
+            dropped = [one for one in limits if re.split("[:=]", str(one))[0].strip() in left_out]
+            kept[key] = tuple(one for one in limits if one not in dropped)
+            if dropped:
+                listed = f"the configured {key} {', '.join(dropped)}"
+                notes.append(f"--{selector} narrows this run, so it does not check {listed}.")
+    return kept, notes
 
 
 def merged_forms(command: str, config: Config, flags: Mapping[str, Any]) -> ReportOptions:

@@ -24,7 +24,7 @@ def draw(blocks: Sequence[Block], stream: TextIO, verbose: bool = False) -> str:
     console = Console(file=stream, markup=False, emoji=False, highlight=False)
     if console.no_color:
         console = Console(file=stream, markup=False, emoji=False, highlight=False, color_system=None)
-    console.width = min(console.width, _MAX_WIDTH)
+    console.width = min(console.width if console.width > 0 else 80, _MAX_WIDTH)
     previous = None
     with console.capture() as captured:
         for block in _shown(blocks, verbose):

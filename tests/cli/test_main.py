@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import setaudit
-from setaudit.cli import bars
+from setaudit.cli import streams
 from setaudit.options.commands import COMMANDS
 from tests.support.shell import run
 
@@ -57,7 +58,8 @@ def test_without_torch_onnx_works_and_torchscript_gets_the_install_command(model
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
     done = run(f"{command} --help")
-    assert done.code == 0 and "--json" in done.out
+    assert done.code == 0 and not re.search(r"<(str|bool|int|list)", done.out)
+    assert done.out.index("Most used") < done.out.index("--json") < done.out.index("--junit")
 
 
 def test_completion_offers_choices():
@@ -120,7 +122,7 @@ def test_a_crash_is_never_taken_for_a_failed_gate(monkeypatch, error, code):
 
 def test_a_log_hears_only_of_slow_work(monkeypatch):
     log, start = io.StringIO(), time.monotonic()
-    with bars.progress_listener(log)("Distances", 2000) as advance:
+    with streams.progress_listener(log)("Distances", 2000) as advance:
         advance(500)
         monkeypatch.setattr(time, "monotonic", lambda: start + 60)
         advance(500)
@@ -131,6 +133,6 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen = io.StringIO()
     screen.isatty = lambda: True
-    with bars.progress_listener(screen)("[b]Distances", 4) as advance:
+    with streams.progress_listener(screen)("[b]Distances", 4) as advance:
         advance(2)
     assert "[b]Distances" in screen.getvalue() and "50%" in screen.getvalue()

@@ -1,19 +1,35 @@
 """Lays out the configuration that `init` writes: the files, the settings, the gates and some suggestions."""
 
 import os
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from setaudit.commands.audit.measure import Measured
 from setaudit.commands.audit.plan import Step
 from setaudit.commands.init.limits import complete_attacks
 from setaudit.commands.init.options import InitOptions
 from setaudit.commands.init.result import Limit
-from setaudit.commands.init.toml_text import Entry, toml_text
 from setaudit.figures import number, percent, upper
 from setaudit.options.build import Declared, coerce
 from setaudit.options.commands import options_of, parts_taking
+from setaudit.report.text import printable
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A key with a comment above it. Without a key it is only the comment."""
+
+    key: str | None
+    value: Any = None
+    comment: str = ""
+    active: bool = True
+    """If not, the key is written as a comment, as a suggestion."""
+
 
 _INTRODUCTION = (
     "The policy of `setaudit audit`. Each gate starts a margin beyond the value that was measured when this "
@@ -60,7 +76,7 @@ class Draft:
             taken = {entry.key for entry in entries}
             if name not in ("shift", "symmetry") or name not in measured.results:
                 entries += [entry for entry in _SUGGESTIONS.get(name, []) if entry.key not in taken]
-        return toml_text(top, {name: entries for name, entries in tables.items() if entries})
+        return _toml(top, {name: entries for name, entries in tables.items() if entries})
 
     def _part(self, step: Step, measured: Measured) -> list[Entry]:
         own = {key: one for key, one in step.given.items() if key not in self._top or one != self._top[key]}
@@ -97,6 +113,33 @@ class Draft:
         full = Path(path).parent.resolve() / Path(path).name
         as_given = not full.is_relative_to(folder) if os.path.isabs(path) else folder == Path.cwd()
         return Path(path if as_given else os.path.relpath(full, folder)).as_posix()
+
+
+def _toml(top: Sequence[Entry], tables: Mapping[str, Sequence[Entry]]) -> str:
+    """A table without an active key is written as a comment too, since its presence has a meaning."""
+    document = tomlkit.document()
+    _fill(document, top)
+    last: Any = document
+    for name, entries in tables.items():
+        if any(entry.key and entry.active for entry in entries):
+            _fill(last := tomlkit.table(), entries)
+            document.add(name, last)
+        else:
+            _fill(last.add(tomlkit.nl()), [Entry(None, comment=f"[{name}]"), *entries])
+    return tomlkit.dumps(document)
+
+
+def _fill(table: Any, entries: Sequence[Entry]) -> None:
+    for entry in entries:
+        for line in textwrap.wrap(printable(entry.comment), 86):
+            table.add(tomlkit.comment(line))
+        value = tomlkit.item(entry.value) if entry.key else None
+        if isinstance(entry.value, Mapping):
+            (value := tomlkit.inline_table()).update(entry.value)
+        if value is not None and entry.active:
+            table.add(entry.key, value)
+        elif value is not None:
+            table.add(tomlkit.comment(f"{entry.key} = {value.as_string()}"))
 
 
 def _size_suggestion(measured: Measured) -> Iterator[Entry]:

@@ -14,7 +14,7 @@ from setaudit.commands.init.options import InitOptions
 from setaudit.commands.init.result import InitResult, Limit
 from setaudit.commands.session import ModelSource
 from setaudit.errors import InputError
-from setaudit.files import atomic_write
+from setaudit.files import atomic_write, will_write
 from setaudit.options.commands import options_of
 from setaudit.report.results import Finding
 
@@ -30,7 +30,8 @@ def init(model: ModelSource, data: str | os.PathLike[str] | None = None, **optio
     _check_destination(own)
     steps = plan(data, own, shared, {name: _without_gates(name, table) for name, table in tables.items()})
     _check_files(steps)
-    measured = measure(model, steps)
+    with will_write({"path": own.path}):
+        measured = measure(model, steps)
     limits = limits_for(measured.results, own)
     text = Draft(own, {"model": model, "data": data}, shared).text(steps, measured, limits)
     with atomic_write(own.path) as stream:
