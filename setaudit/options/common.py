@@ -26,6 +26,12 @@ class ModelOptions:
         (), f"Override an input's role: {', '.join(ROLES)}. Repeatable.", metavar="NAME=ROLE"
     )
     set_axis: int | None = option(None, "The axis of the set input that lists elements.", metavar="K")
+    allow: tuple[str, ...] = option(
+        (),
+        "A check that the model is known to fail. Gates on observed figures are still decided. Repeatable.",
+        metavar="CHECK",
+        choices=("order", "repeatable"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

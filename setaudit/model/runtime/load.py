@@ -13,9 +13,14 @@ from setaudit.model.structure.candidates import given_by
 from setaudit.options.common import ModelOptions
 
 
+def model_files(path: Path) -> tuple[Path, ...]:
+    """Every file that the model is read from, found without running any of its code."""
+    return (path,) if zipfile.is_zipfile(path) else open_model(path).files
+
+
 def model_sha256(path: Path) -> str:
     """The hash that a loaded model reports, without running any of the file's code."""
-    return sha256_of([path] if zipfile.is_zipfile(path) else open_model(path).files)
+    return sha256_of(model_files(path))
 
 
 def load_model(path: Path | str, options: ModelOptions | None = None, size: int | None = None) -> Model:

@@ -12,8 +12,9 @@ from setaudit.data.hint import DataHint
 from setaudit.doubts import Doubt
 from setaudit.errors import InputError
 from setaudit.files import sha256_of
+from setaudit.model import rounding
 from setaudit.model.graph.tensor import kind_of
-from setaudit.model.runtime import jumps, rounding
+from setaudit.model.runtime import jumps
 from setaudit.model.runtime.checks import Check, Checks
 from setaudit.model.runtime.detect import detect
 from setaudit.model.runtime.execution import Executor
@@ -32,6 +33,7 @@ from setaudit.network.network import ancestry
 class Model:
     def __init__(self, trials: Trials, given: Given, size: int | None) -> None:
         self.path, self.format = trials.source.path, trials.source.format
+        self.files, self.allowed = trials.source.files, trials.options.allow
         self.sha256 = sha256_of(trials.source.files)
         self._trials, self._size = trials, size
         self._without_context: set[str] = set()
