@@ -14,7 +14,7 @@ from setaudit.errors import InputError, SetAuditError
 
 _INTERRUPTED = 130
 _DEBUG = "SETAUDIT_DEBUG"
-_FULL_OR_CLOSED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EPIPE)
+_FULL_OR_CLOSED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             build_app(words[0] if words else None)(words, prog_name="setaudit")
     except SystemExit as stop:
         if isinstance(stop.__context__, OSError):  # Typer and Rich exit with 1 when their reader has left
-            return _explain(stop.__context__)
+            return InputError.exit_code
         return stop.code if isinstance(stop.code, int) else SetAuditError.exit_code
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -59,7 +59,7 @@ def test_without_torch_onnx_works_and_torchscript_gets_the_install_command(model
 def test_every_command_has_help(command):
     done = run(f"{command} --help")
     assert done.code == 0 and not re.search(r"<(str|bool|int|list)", done.out)
-    assert done.out.index("Most used") < done.out.index("--json") < done.out.index("--junit")
+    assert done.out.index("Most used") < done.out.index("--html") < done.out.index("--junit")
 
 
 def test_completion_offers_choices():
