@@ -88,10 +88,10 @@ def _offer(search: Search, which: Ints, added: Any) -> None:
 
 
 def _candidates(search: Search) -> Floats:
-    space = search.space
-    if space.vocabulary is None:
-        return np.vstack([space.largest, space.draw(CANDIDATES - 1, search.rng)])
-    return space.donors[search.rng.permutation(len(space.donors))[:TOKEN_CANDIDATES]]
+    domain = search.domain
+    if domain.vocabulary is None:
+        return np.vstack([domain.largest, domain.draw(CANDIDATES - 1, search.rng)])
+    return domain.donors[search.rng.permutation(len(domain.donors))[:TOKEN_CANDIDATES]]
 
 
 def _through_split(search: Search, additions: _Additions, which: Ints, count: int, guide: Guide) -> None:
@@ -100,7 +100,7 @@ def _through_split(search: Search, additions: _Additions, which: Ints, count: in
         if not len(which):
             return
         added = np.stack([additions.greedy(index, candidates, count, restart) for index in which.tolist()])
-        if guide.xp is not None and search.space.vocabulary is None:
+        if guide.xp is not None and search.domain.vocabulary is None:
             ascent = Ascent(guide.xp, search.goal, restart, guide.effort.steps)
             added = _ascend(search, ascent, which, added, lambda new, at: additions.values(new, at, guide.xp))
         _offer(search, which, added)
@@ -119,8 +119,8 @@ def _through_model(search: Search, count: int, guide: Guide) -> None:
     for restart in range(guide.effort.restarts):
         for _ in range(REPLAYED_CANDIDATES):
             which = search.open
-            _offer(search, which, search.space.draw(len(which), search.rng)[:, None].repeat(count, axis=1))
-        if guide.surrogate is None or guide.xp is None or search.space.vocabulary is not None:
+            _offer(search, which, search.domain.draw(len(which), search.rng)[:, None].repeat(count, axis=1))
+        if guide.surrogate is None or guide.xp is None or search.domain.vocabulary is not None:
             continue
         ascent = Ascent(guide.xp, search.goal, restart, guide.effort.steps)
         for which in search.batches(search.open, guide.surrogate.batch_sizes(search.clean.sizes + count)):
@@ -131,16 +131,16 @@ def _through_model(search: Search, count: int, guide: Guide) -> None:
 def _added(search: Search, index: int, count: int) -> Floats:
     """The best addition so far, or a random one if none has replayed."""
     added = search.best[index][len(search.clean[index]) :]
-    return added.copy() if len(added) else search.space.draw(count, search.rng)
+    return added.copy() if len(added) else search.domain.draw(count, search.rng)
 
 
 def _ascend(search: Search, ascent: Ascent, which: Ints, start: Floats, forward: Any) -> Floats:
     """Copies of one element would move as one, so all but the first start a little apart."""
-    space = search.space
-    units = _FIRST_STEP * (space.box.high - space.box.low) * space.free
+    domain = search.domain
+    units = _FIRST_STEP * (domain.region.high - domain.region.low) * domain.free
     repeated = np.zeros(start.shape[:2], dtype=bool)
     repeated[:, 1:] = (start[:, 1:] == start[:, :-1]).all(axis=2)
-    start = space.into_box(
+    start = domain.into_box(
         start + 0.05 * repeated[..., None] * units * search.rng.standard_normal(start.shape)
     )
     return ascent.run(
@@ -148,20 +148,20 @@ def _ascend(search: Search, ascent: Ascent, which: Ints, start: Floats, forward:
         start,
         units,
         lambda new, rows: forward(new, which[rows]),
-        lambda new, rows: space.into_box(new),
+        lambda new, rows: domain.into_box(new),
     )
 
 
 def _query(search: Search, count: int, queries: int) -> None:
     """Redraw or nudge some of the added elements, and keep what does no worse."""
-    space, rng = search.space, search.rng
-    sides = (space.box.high - space.box.low) * space.free
+    domain, rng = search.domain, search.rng
+    sides = (domain.region.high - domain.region.low) * domain.free
     for query, which in search.rounds(queries):
         current = np.stack([_added(search, index, count) for index in which.tolist()])
-        tried = space.draw(len(which), rng)[:, None]
-        if query % 2 and space.vocabulary is None:
+        tried = domain.draw(len(which), rng)[:, None]
+        if query % 2 and domain.vocabulary is None:
             step = _FIRST_STEP * 0.1 ** (query / queries)
-            tried = space.into_box(current + step * sides * rng.standard_normal(current.shape))
+            tried = domain.into_box(current + step * sides * rng.standard_normal(current.shape))
         chosen = rng.random(current.shape[:2]) < 0.5 * (1 - query / queries)
         chosen[np.arange(len(which)), rng.integers(count, size=len(which))] = True
         _offer(search, which, np.where(chosen[..., None], tried, current))

@@ -14,14 +14,14 @@ from setaudit.search.guide import Guide
 from setaudit.search.pgd import pgd
 from setaudit.search.search import Search
 from setaudit.threats import blind
-from setaudit.threats.budgets import Add, Budget, Drop, Move, Replace, Rigid
-from setaudit.threats.space import Space
+from setaudit.threats.domain import Domain
+from setaudit.threats.threat import Edit, Move, Reorder, Rigid, Threat
 
 
 @dataclass(frozen=True)
 class Attack:
     takes: Literal["eps", "count", None]
-    budget: Callable[[Any, Space], Budget]
+    budget: Callable[[Any, Domain], Threat]
     propose: blind.Proposer
     """A worst-case search starts from these proposals, so it is never weaker than they are."""
     search: Callable[[Search, Any, Guide], None] | None = None
@@ -30,24 +30,27 @@ class Attack:
     """The attack whose random draws this one shares."""
 
 
-def _noise_within(sets: SetCollection, eps: float, space: Space, rng: np.random.Generator) -> list[Floats]:
-    return blind.noise(sets, eps / blind.diagonal(space), space, rng)
+def _noise_within(sets: SetCollection, eps: float, domain: Domain, rng: np.random.Generator) -> list[Floats]:
+    return blind.noise(sets, eps / blind.diagonal(domain), domain, rng)
 
 
-def _jitter_budget(eps: float, space: Space) -> Move:
-    return Move(eps * blind.diagonal(space) if space.discrete else np.inf)
+def _jitter_budget(eps: float, domain: Domain) -> Move:
+    return Move(eps * blind.diagonal(domain) if domain.discrete else np.inf)
 
 
 CATALOGUE: dict[str, Attack] = {
-    "add": Attack("count", lambda count, space: Add(count), blind.add, random=False),
-    "noise": Attack("eps", lambda eps, space: Move(eps * blind.diagonal(space)), blind.noise),
+    "add": Attack("count", lambda count, domain: Edit(added=count), blind.add, random=False),
+    "noise": Attack("eps", lambda eps, domain: Move(eps * blind.diagonal(domain)), blind.noise),
     "jitter": Attack("eps", _jitter_budget, blind.jitter),
-    "replace": Attack("count", lambda count, space: Replace(count), blind.replace),
-    "drop": Attack("count", lambda count, space: Drop(count), blind.drop),
-    "duplicate": Attack("count", lambda count, space: Add(count, copies=True), blind.duplicate),
-    "rotate": Attack(None, lambda _, space: Rigid(proper=True), blind.rotate),
-    "reflect": Attack(None, lambda _, space: Rigid(proper=False), blind.reflect),
-    "pgd": Attack("eps", lambda eps, space: Move(eps), _noise_within, pgd, stream="noise"),
-    "add-worst": Attack("count", lambda count, space: Add(count), blind.add, add_worst, random=False),
-    "drop-worst": Attack("count", lambda count, space: Drop(count), blind.drop, drop_worst, stream="drop"),
+    "replace": Attack("count", lambda count, domain: Edit(count, count), blind.replace),
+    "drop": Attack("count", lambda count, domain: Edit(dropped=count), blind.drop),
+    "duplicate": Attack("count", lambda count, domain: Edit(added=count, copies=True), blind.duplicate),
+    "rotate": Attack(None, lambda _, domain: Rigid(True, domain.angle), blind.rotate),
+    "reflect": Attack(None, lambda _, domain: Rigid(proper=False), blind.reflect),
+    "shuffle": Attack(None, lambda _, domain: Reorder(), blind.shuffle),
+    "pgd": Attack("eps", lambda eps, domain: Move(eps), _noise_within, pgd, stream="noise"),
+    "add-worst": Attack("count", lambda count, domain: Edit(added=count), blind.add, add_worst, random=False),
+    "drop-worst": Attack(
+        "count", lambda count, domain: Edit(dropped=count), blind.drop, drop_worst, stream="drop"
+    ),
 }

@@ -7,7 +7,7 @@ from setaudit.search.ascent import Ascent
 from setaudit.search.guide import Guide
 from setaudit.search.search import Search
 from setaudit.search.surrogate import Split, rows_of_held
-from setaudit.threats.budgets import Drop, survivors
+from setaudit.threats.threat import Edit, survivors
 
 MAX_ROUNDS = 16
 """The greedy choice removes the elements in at most this many rounds."""
@@ -29,7 +29,7 @@ def drop_worst(search: Search, count: int, guide: Guide) -> None:
 
 def _rounds(size: int, count: int) -> list[int]:
     """How many elements go in each round."""
-    count = size - Drop(count).size_after(size)
+    count = size - Edit(dropped=count).size_after(size)
     return [len(part) for part in np.array_split(np.arange(count), min(count, MAX_ROUNDS))]
 
 
@@ -69,7 +69,10 @@ def _without_each(kind: str, values: Floats, tried: Ints) -> Floats:
 
 def _through_model(search: Search, count: int, guide: Guide) -> None:
     """Rank the elements once, by replaying the set without each of the likeliest ones."""
-    which, one_less = search.open, Search(search.verifier, search.clean, search.goal, Drop(1), search.rng)
+    which, one_less = (
+        search.open,
+        Search(search.verifier, search.clean, search.goal, Edit(dropped=1), search.rng),
+    )
     which = which[one_less.possible[which]]
     if not len(which):
         return

@@ -26,14 +26,14 @@ def pgd(search: Search, eps: float, guide: Guide) -> None:
 
 
 def _ascend(search: Search, which: Ints, eps: float, guide: Guide, ascent: Ascent) -> Floats:
-    space, clean = search.space, search.stacked(which)
+    domain, clean = search.domain, search.stacked(which)
     held = search.verifier.model.held(search.clean)
     return ascent.run(
         which,
-        space.project(clean, _start(search, which, eps, ascent.restart), eps),
-        eps * space.scale,
+        domain.project(clean, _start(search, which, eps, ascent.restart), eps),
+        eps * domain.scale,
         lambda points, rows: guide.values(points, held, which[rows]),
-        lambda points, rows: space.project(clean[rows], points, eps),
+        lambda points, rows: domain.project(clean[rows], points, eps),
     )
 
 
@@ -44,20 +44,20 @@ def _start(search: Search, which: Ints, eps: float, restart: int) -> Floats:
         return clean
     if not search.goal.task.classifies and restart == 1:
         return 2 * clean - np.stack([search.best[index] for index in which])
-    return clean + eps * search.space.scale * random_steps(clean.shape, search.space.free, search.rng)
+    return clean + eps * search.domain.scale * random_steps(clean.shape, search.domain.free, search.rng)
 
 
 def _query(search: Search, eps: float, queries: int) -> None:
     """Send a shrinking share of the elements to the edge of their budget, and keep what does no worse."""
-    space, rng = search.space, search.rng
+    domain, rng = search.domain, search.rng
     for query, which in search.rounds(queries):
         clean = search.clean.take(which)
         owner = np.repeat(np.arange(len(which)), clean.sizes)
         current = np.concatenate([search.best[index] for index in which])
-        if space.discrete and space.vocabulary:
-            tried = space.vocabulary.swap(clean.rows, eps * space.scale.max(), rng)
+        if domain.discrete and domain.vocabulary:
+            tried = domain.vocabulary.swap(clean.rows, eps * domain.scale.max(), rng)
         else:
-            tried = clean.rows + eps * space.scale * _directions(search, current - clean.rows, owner, query)
+            tried = clean.rows + eps * domain.scale * _directions(search, current - clean.rows, owner, query)
         chosen = rng.random(len(owner)) < 0.05 ** (query / queries)
         chosen[clean.offsets[:-1] + rng.integers(clean.sizes)] = True
         search.offer(which, split(np.where(chosen[:, None], tried, current), clean))
@@ -65,11 +65,11 @@ def _query(search: Search, eps: float, queries: int) -> None:
 
 def _directions(search: Search, steps: Floats, owner: Ints, query: int) -> Floats:
     """In turn: one direction for a whole set, one for each element, and a bend of each last step."""
-    space = search.space
+    domain = search.domain
     if query % 3 == 0:
-        return random_steps((owner[-1] + 1, len(space.scale)), space.free, search.rng)[owner]
-    directions = random_steps(steps.shape, space.free, search.rng)
+        return random_steps((owner[-1] + 1, len(domain.scale)), domain.free, search.rng)[owner]
+    directions = random_steps(steps.shape, domain.free, search.rng)
     if query % 3 == 1:
         return directions
-    lengths = np.maximum(space.lengths(steps), 1e-300)[:, None]
-    return 0.7 * directions + steps / np.where(space.free, space.scale, 1.0) / lengths
+    lengths = np.maximum(domain.lengths(steps), 1e-300)[:, None]
+    return 0.7 * directions + steps / np.where(domain.free, domain.scale, 1.0) / lengths

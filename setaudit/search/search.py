@@ -10,7 +10,7 @@ from setaudit.arrays import Floats, Ints
 from setaudit.data.collection import SetCollection
 from setaudit.search.goal import Goal
 from setaudit.search.verifier import Replay, Verifier
-from setaudit.threats.budgets import Budget, Move
+from setaudit.threats.threat import Move, Threat
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Effort:
 
 class Search:
     def __init__(
-        self, verifier: Verifier, clean: SetCollection, goal: Goal, budget: Budget, rng: np.random.Generator
+        self, verifier: Verifier, clean: SetCollection, goal: Goal, budget: Threat, rng: np.random.Generator
     ) -> None:
-        self.verifier, self.space = verifier, verifier.space
+        self.verifier, self.domain = verifier, verifier.domain
         self.clean, self.goal, self.budget, self.rng = clean, goal, budget, rng
         self.best = list(clean)
         self.outputs = goal.clean.copy()

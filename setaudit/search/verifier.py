@@ -12,8 +12,8 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Bools, Floats
 from setaudit.data.collection import SetCollection
-from setaudit.threats.budgets import Budget
-from setaudit.threats.space import Space
+from setaudit.threats.domain import Domain
+from setaudit.threats.threat import Threat
 
 if TYPE_CHECKING:
     from setaudit.model.runtime.model import Model
@@ -31,11 +31,15 @@ class Replay:
 @dataclass(frozen=True, eq=False)
 class Verifier:
     model: Model
-    space: Space
+    domain: Domain
 
-    def replay(self, clean: SetCollection, proposals: Sequence[Floats], budget: Budget) -> Replay:
+    @property
+    def space(self) -> Domain:  # TEMPORARY
+        return self.domain
+
+    def replay(self, clean: SetCollection, proposals: Sequence[Floats], budget: Threat) -> Replay:
         """`clean` holds vectors that are already rounded to the model's input type."""
-        after, applied = budget.enforce(clean, clean.with_sets(proposals), self.space)
+        after, applied = budget.enforce(clean, clean.with_sets(proposals), self.domain)
         applied &= self.can_run(clean, budget)
         after = _mixed(after, clean, applied)
         if self.model.structure.derived_mask:
@@ -43,14 +47,14 @@ class Verifier:
             after = _mixed(after, clean, applied)
         return Replay(after, self.run(after), applied)
 
-    def can_run(self, sets: SetCollection, budget: Budget) -> Bools:
+    def can_run(self, sets: SetCollection, budget: Threat) -> Bools:
         """Whether the budget applies to each set, and the model takes the size that it leads to."""
         sizes, which = np.unique(sets.sizes, return_inverse=True)
         after = [budget.size_after(size) for size in sizes.tolist()]
         return np.array([size > 0 and self.model.refusal(size) is None for size in after])[which]
 
     def run(self, sets: SetCollection) -> Floats:
-        vocabulary = self.space.vocabulary if self.space.discrete else None
+        vocabulary = self.domain.vocabulary if self.domain.discrete else None
         with progress.listening(lambda label, total: nullcontext(lambda steps: None)):
             return self.model.run(vocabulary.encode(sets) if vocabulary else sets)
 

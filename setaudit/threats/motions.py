@@ -62,19 +62,22 @@ def rotate(
 ) -> Floats:
     """Turn the set about its centroid: uniformly at random, or by `eps` radians in a random plane."""
     columns = range(points.shape[1]) if columns is None else columns
-    return _about_centroid(points, random_rotation(len(columns), rng, eps), columns)
+    return about_centroid(points, random_rotation(len(columns), rng, eps), columns)
 
 
 def reflect(points: Floats, rng: np.random.Generator, columns: Sequence[int] | None = None) -> Floats:
     """Mirror the set in a random hyperplane through its centroid."""
     columns = range(points.shape[1]) if columns is None else columns
-    return _about_centroid(points, random_reflection(len(columns), rng), columns)
+    return about_centroid(points, random_reflection(len(columns), rng), columns)
 
 
-def is_rigid(before: Floats, after: Floats, proper: bool, tolerance: float = 1e-6) -> bool:
+def is_rigid(
+    before: Floats, after: Floats, proper: bool, tolerance: float = 1e-6, angle: float | None = None
+) -> bool:
     """Whether a rotation (or, unless `proper`, a reflection) about the centroid takes each row to its own.
 
-    `tolerance` is a share of the size of the coordinates, and by default allows for float32.
+    `tolerance` is a share of the size of the coordinates, and by default allows for float32. `angle` is the
+    most, in radians, that any direction within the set may turn.
     """
     if before.shape != after.shape or not np.isfinite(after).all():
         return False
@@ -83,9 +86,17 @@ def is_rigid(before: Floats, after: Floats, proper: bool, tolerance: float = 1e-
     if proper:
         left[:, -1] *= np.sign(np.linalg.det(left @ right))
     error = np.linalg.norm(after - centre - (before - centre) @ (left @ right).T)
-    return bool(error <= tolerance * np.linalg.norm(before))
+    allowed = tolerance * np.linalg.norm(before)
+    if angle is not None and angle < np.pi:
+        _, extents, axes = np.linalg.svd(before - centre, full_matrices=False)
+        axes, extents = axes[extents > 100 * allowed], extents[extents > 100 * allowed]
+        chord = np.linalg.norm(axes @ (left @ right).T - axes, 2) if len(axes) else 0.0
+        if chord > 2 * np.sin(angle / 2) + allowed / extents.min(initial=np.inf):
+            return False
+    return bool(error <= allowed)
 
 
-def _about_centroid(points: Floats, matrix: Floats, columns: Sequence[int]) -> Floats:
+def about_centroid(points: Floats, matrix: Floats, columns: Sequence[int]) -> Floats:
+    """`points` with the linear map `matrix` applied to their positions, about the centroid."""
     centre = points[:, list(columns)].mean(axis=0)
     return move(points, matrix, centre - matrix @ centre, columns)

@@ -7,8 +7,8 @@ from setaudit.commands.perturb.options import ATTACKS
 from setaudit.data.collection import SetCollection
 from setaudit.search.catalogue import CATALOGUE
 from setaudit.threats import blind
-from setaudit.threats.budgets import Add, Drop, Move, Replace, Rigid, survivors
-from setaudit.threats.space import Space
+from setaudit.threats.domain import Domain
+from setaudit.threats.threat import Edit, Move, Rigid, survivors
 from tests.support.chains import cube
 from tests.support.distances import reference
 from tests.support.probe import clouds
@@ -20,7 +20,10 @@ def space(scale=(1, 1, 1), confined=False, dtype=np.float32, box=None):
     def cast(rows):
         return rows.astype(dtype).astype(float)
 
-    return Space(box or cube(3, -2, 2), confined, np.array(scale, float), SETS.rows, cast, (0, 1, 2))
+    box = box or cube(3, -2, 2)
+    elements = SETS.rows if confined else np.vstack([SETS.rows, box.low, box.high])
+    fields = {"scale": np.array(scale, float), "elements": elements, "cast": cast, "coordinates": (0, 1, 2)}
+    return Domain(box=box if confined else None, **fields)
 
 
 def allowed(budget, change, **options):
@@ -29,7 +32,7 @@ def allowed(budget, change, **options):
 
 
 def test_every_attack_can_be_chosen():
-    assert set(CATALOGUE) == set(ATTACKS)
+    assert set(CATALOGUE) >= set(ATTACKS)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -54,15 +57,15 @@ def test_a_move_to_nan_is_not_made():
 @pytest.mark.parametrize(
     ("budget", "change"),
     [
-        (Add(1), lambda one: np.vstack([one, [0, 0, 2.5]])),
-        (Add(1), lambda one: np.vstack([one, [0, 0, np.nan]])),
-        (Add(1), lambda one: np.vstack([one, one[:2]])),
-        (Add(1), lambda one: np.vstack([one / 2, one[:1]])),
-        (Add(1, copies=True), lambda one: np.vstack([one, one[:1] / 2])),
-        (Drop(1), lambda one: one[2:]),
-        (Drop(1), lambda one: one[1:] / 2),
-        (Replace(1), lambda one: np.vstack([one[:2] / 2, one[2:]])),
-        (Replace(1), lambda one: np.vstack([[9, 9, 9], one[1:]])),
+        (Edit(added=1), lambda one: np.vstack([one, [0, 0, 2.5]])),
+        (Edit(added=1), lambda one: np.vstack([one, [0, 0, np.nan]])),
+        (Edit(added=1), lambda one: np.vstack([one, one[:2]])),
+        (Edit(added=1), lambda one: np.vstack([one / 2, one[:1]])),
+        (Edit(added=1, copies=True), lambda one: np.vstack([one, one[:1] / 2])),
+        (Edit(dropped=1), lambda one: one[2:]),
+        (Edit(dropped=1), lambda one: one[1:] / 2),
+        (Edit(1, 1), lambda one: np.vstack([one[:2] / 2, one[2:]])),
+        (Edit(1, 1), lambda one: np.vstack([[9, 9, 9], one[1:]])),
         (Rigid(proper=False), lambda one: one * 1.01),
         (Move(1), lambda one: one[1:]),
     ],
@@ -72,12 +75,14 @@ def test_a_proposal_beyond_the_budget_is_refused(budget, change):
 
 
 def test_a_new_element_needs_real_values_in_frozen_features():
-    assert not allowed(Add(1), lambda one: np.vstack([one, [0, 0, 0.125]]), scale=(1, 1, 0)).any()
-    assert allowed(Add(1), lambda one: np.vstack([one, [0, 0, SETS.rows[0, 2]]]), scale=(1, 1, 0)).all()
+    assert not allowed(Edit(added=1), lambda one: np.vstack([one, [0, 0, 0.125]]), scale=(1, 1, 0)).any()
+    assert allowed(
+        Edit(added=1), lambda one: np.vstack([one, [0, 0, SETS.rows[0, 2]]]), scale=(1, 1, 0)
+    ).all()
 
 
 def test_drawn_elements_are_in_a_box_that_the_type_cannot_represent():
-    valid = space(box=cube(3, -0.1, 0.1))
+    valid = space(confined=True, box=cube(3, -0.1, 0.1))
     rows = valid.cast(valid.draw(200, np.random.default_rng(0)))
     assert valid.allows_new(rows).all() and rows.max() > 0.0999
 

@@ -15,7 +15,7 @@ from setaudit.search.guide import Guide
 from setaudit.search.search import Effort, Search
 from setaudit.search.surrogate import Surrogate
 from setaudit.search.verifier import Replay
-from setaudit.threats.budgets import Add, Move
+from setaudit.threats.threat import Edit, Move
 
 
 class Attacker:
@@ -99,7 +99,7 @@ def _extend(search: Search, smaller: Replay) -> None:
     which = np.flatnonzero(search.possible & smaller.applied)
     if isinstance(search.budget, Move):
         search.offer(which, [smaller.sets[index] for index in which.tolist()])
-    elif isinstance(search.budget, Add):
+    elif isinstance(search.budget, Edit) and search.budget.added:
         pairs = [(search.clean[index], smaller.sets[index]) for index in which.tolist()]
         shape = search.budget.count, search.clean.dim
         search.offer(which, [np.vstack([old, np.resize(new[len(old) :], shape)]) for old, new in pairs])
