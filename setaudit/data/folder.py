@@ -47,14 +47,19 @@ def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
 
 
-def find_files(reading: Reading) -> Folder:
-    """The data files in a folder, or that match a glob."""
-    root, matches = reading.path, [reading.path]
+def matching_files(path: Path) -> tuple[Path, set[Path]]:
+    """The folder that a folder or glob starts from, and the files that it covers, relative to that."""
+    root, matches = path, [path]
     if not root.is_dir():
         root = next(parent for parent in root.parents if not is_glob(str(parent)) or parent.is_dir())
-        pattern = str(reading.path.relative_to(root))
+        pattern = str(path.relative_to(root))
         matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
-    found = {Path(os.path.relpath(file, root)) for match in matches for file in _walk(match, frozenset())}
+    return root, {Path(os.path.relpath(file, root)) for one in matches for file in _walk(one, frozenset())}
+
+
+def find_files(reading: Reading) -> Folder:
+    """The data files in a folder, or that match a glob."""
+    root, found = matching_files(reading.path)
     files = [file for file in sorted(found) if _is_data(root, file, len(found), reading)]
     skipped = sorted(found - set(files))
     if not files:

@@ -24,8 +24,10 @@ def gather(source: Source, ids: Ints, reading: Reading) -> SetCollection:
     blocks, first = _read_blocks(source, ids, reading)
     rows = np.concatenate([block.rows for block in blocks])
     offsets = offsets_of(np.concatenate([block.sizes for block in blocks]))
-    origin = Origin(columns=blocks[0].columns)
-    sets = SetCollection(rows, offsets, ids, origin=origin, **_per_set_fields(source, ids, reading))
+    fields = _per_set_fields(source, ids, reading)
+    sorted_classes = source.class_names is None and fields["class_names"] is not None
+    origin = Origin(columns=blocks[0].columns, sorted_classes=sorted_classes)
+    sets = SetCollection(rows, offsets, ids, origin=origin, **fields)
     if first.tokens:
         tokens = rows[:, 0].astype(np.int64)
         sets = replace(sets, rows=_table(first, tokens, reading), tokens=tokens)

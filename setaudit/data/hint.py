@@ -13,6 +13,8 @@ class NamedInput:
     width: int = 1
     """Features per element. The widths of all `set` inputs, in order, make up an element."""
     channels_first: bool = False
+    batch_axes: tuple[int, ...] = (0,)
+    """The axes that list sets. With several, an array of this name holds a set for each combination."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class DataHint:
     """The set size fixed in the model file."""
     pad_value: float | None = None
     """Rows (or token ids) equal to this are padding, because the model derives its mask from them."""
+    per_element: bool = False
+    """The audited output has a value for each element, so a column of labels is the elements'."""
 
     def having(self, *roles: str) -> list[NamedInput]:
         """The inputs with one of these roles."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from setaudit.data.collection import Origin, SetCollection
-from setaudit.data.folder import Folder, find_files, is_glob, read_folder
-from setaudit.data.formats.detect import read_file
+from setaudit.data.folder import Folder, find_files, is_glob, matching_files, read_folder
+from setaudit.data.formats.detect import READERS, read_file, suffix_of
 from setaudit.data.gather import gather
 from setaudit.data.hint import DataHint
 from setaudit.data.label_files import given_class_names, with_given_labels
@@ -53,6 +54,18 @@ def load_sets(
     if isinstance(data, SetCollection):
         return replace(sets, ids=data.ids[sets.ids], origin=_narrowed(data.origin, sets.origin))
     return sets
+
+
+def files_read(data: Any, options: DataOptions | None = None) -> list[Path]:
+    """Every file that loading `data` would read, so that no output overwrites one. Bad paths are left out."""
+    options = options or DataOptions()
+    files = [Path(name) for name in (options.labels, options.class_names) if name]
+    if isinstance(data, str | os.PathLike) and os.fspath(data):
+        path = Path(os.path.expanduser(data))
+        with suppress(OSError):
+            root, found = matching_files(path)
+            files += [path, *(root / file for file in found if suffix_of(file) in READERS)]
+    return [file for file in dict.fromkeys(files) if os.path.isfile(file)]
 
 
 def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None) -> SetCollection:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from setaudit.arrays import Bools, Ints
+from setaudit.data.collection import offsets_of
 from setaudit.data.lazy import LazyArray
 
 
@@ -86,10 +87,6 @@ class Stored(Source):
 
     def parts(self, ids: Ints) -> Iterator[tuple[Stored, Ints]]:
         yield self, ids
-
-
-def offsets_of(sizes: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
 def ragged(
