@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from setaudit.network.intervals import Sizes
+from setaudit.network.interval import Sizes
 from setaudit.proofs.graph.site import Cause
 from setaudit.threats.domain import Domain
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from setaudit.network.backend import NUMPY
-from setaudit.network.functions import FUNCTIONS
+from setaudit.network.functions import FUNCTIONS, slope_range, value_range
 from setaudit.network.ops import Activation
-from setaudit.network.slopes import CURVES, slope_range, value_range
 
 PARAMS = {
     "leaky_relu": [(0.1,), (-0.5,), (2.0,)],
@@ -20,10 +19,6 @@ CASES = [(kind, params) for kind in SMOOTH for params in PARAMS.get(kind, [()])]
 
 def activation(kind, params=()):
     return Activation(kind, tuple(np.array([value]) for value in params))
-
-
-def test_every_function_has_a_curve():
-    assert set(CURVES) == set(FUNCTIONS)
 
 
 @pytest.mark.parametrize(

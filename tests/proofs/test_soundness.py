@@ -7,7 +7,6 @@ from setaudit.distances.single import exact_distances
 from setaudit.model.structure.findings import least_size
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, evaluate, evaluate_nodes
-from setaudit.network.intervals import node_ranges
 from setaudit.proofs.graph.simplify import simplified
 from tests.support.bounds import (
     LAYERS,
@@ -68,7 +67,7 @@ def test_values_stay_in_their_ranges_and_respelling_keeps_them(seed):
     net, box = net_of(random_network(rng)), BOXES[seed % 3]
     sets = rng.normal(size=(30, 4, 2)) * 2
     sets = sets if box is None else np.clip(sets, box.low, box.high)
-    ranges = node_ranges(net, box, (3, 5))
+    ranges = net.intervals(box, (3, 5))
     for node, value in zip(net.nodes, evaluate_nodes(net.nodes, Run(NUMPY, sets)), strict=True):
         slack = 1e-9 * (1 + np.abs(value))
         assert np.all((value >= ranges[node].low - slack) & (value <= ranges[node].high + slack)), node

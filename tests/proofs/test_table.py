@@ -5,7 +5,6 @@ import pytest
 
 from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
-from setaudit.network.intervals import node_ranges
 from setaudit.network.network import Node, make, spread
 from setaudit.proofs.table import reprove
 from setaudit.threats.domain import Domain
@@ -130,7 +129,7 @@ def test_a_step_at_the_wall_of_the_box_is_not_rounded_away():
     for step in (act(share, "floor"), binary("le", one, share)):
         output = pool(binary("add", x, step), "mean")
         assert not figures(table(output, M, cube(0, 49)))
-        assert node_ranges(net_of(output), cube(0, 49))[step].high == 1
+        assert net_of(output).intervals(cube(0, 49))[step].high == 1
 
 
 def test_assumptions_and_sizes_of_the_structure_are_honoured():

@@ -21,11 +21,11 @@ from setaudit.network.rewrite.rewriter import Rewriter, Rule
 _SOFTPLUS_THRESHOLD = 20
 
 
-def gated(r: Rewriter, node: Node) -> Node | None:
-    """`u * c * gate(k * u)` is `(c / k) * f(k * u)`, where `f(x) = x * gate(x)` is a known activation."""
+def self_scaled(r: Rewriter, node: Node) -> Node | None:
+    """`u * c * g(k * u)` is `(c / k) * f(k * u)`, where `f(x) = x * g(x)` is a known activation."""
     for u, factor in either_order(node, "mul"):
         a, b, base = linear(u)
-        for kind, c, v in _gates(factor, base):
+        for kind, c, v in _factors(factor, base):
             slope = v.coef[-1]
             if v.degree() == 1 and slope != 0 and close(v.coef[0] * a, b * slope):
                 x = base if close(slope, 1) and b == 0 else r.scale(base, slope, b * slope / a)
@@ -35,12 +35,12 @@ def gated(r: Rewriter, node: Node) -> Node | None:
     return None
 
 
-def _gates(node: Node, base: Node) -> list[tuple[str, float, Polynomial]]:
-    """Each `(kind, c, v)` with `node = c * gate(v)`, where v is a polynomial in `base`."""
-    a, b, gate = linear(node)
-    if not isinstance(gate.op, ops.Activation):
+def _factors(node: Node, base: Node) -> list[tuple[str, float, Polynomial]]:
+    """Each `(kind, c, v)` with `node = c * g(v)`, where v is a polynomial in `base`."""
+    a, b, outer = linear(node)
+    if not isinstance(outer.op, ops.Activation):
         return []
-    kind, inner = gate.op.kind, gate.inputs[0]
+    kind, inner = outer.op.kind, outer.inputs[0]
     if kind == "tanh" and b == 0 and (x := argument(inner, "softplus")) is not None:
         kind, inner = "mish", x
     v = _polynomial(inner, base)
@@ -58,8 +58,8 @@ def _gates(node: Node, base: Node) -> list[tuple[str, float, Polynomial]]:
             if close((math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).coef, v.coef)
             else []
         )
-    if kind == "clip" and b == 0 and uniform(gate.op.params[0]) == 0:
-        high = uniform(gate.op.params[1]) or math.inf
+    if kind == "clip" and b == 0 and uniform(outer.op.params[0]) == 0:
+        high = uniform(outer.op.params[1]) or math.inf
         return [("hardswish", a * high, v * (6 / high) - 3)] if 0 < high < math.inf else []
     return []
 
@@ -135,4 +135,4 @@ def _slope(node: Node, x: Node) -> float | None:
     return float(line.coef[1]) if line is not None and line.degree() == 1 and line.coef[0] == 0 else None
 
 
-RULES: tuple[Rule, ...] = (gated, thresholded_softplus, softsign, log_sigmoid, sign_switch)
+RULES: tuple[Rule, ...] = (self_scaled, thresholded_softplus, softsign, log_sigmoid, sign_switch)

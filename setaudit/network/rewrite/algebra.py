@@ -4,6 +4,7 @@ import numpy as np
 
 from setaudit.network import ops
 from setaudit.network.network import Node
+from setaudit.network.ops.linear import merged
 from setaudit.network.rewrite.match import (
     CHANNELWISE,
     argument,
@@ -165,24 +166,18 @@ def _reciprocal(r: Rewriter, node: Node) -> Node | None:
 
 def merge_layers(r: Rewriter, node: Node) -> Node | None:
     """A bias joins its linear layer, scales in a row are one, and unused rows of a layer go."""
-    op = node.op
-    if not isinstance(op, ops.Scale | ops.Select):
-        return None
-    source = node.inputs[0]
-    inner = source.op
-    if isinstance(op, ops.Scale) and isinstance(inner, ops.Scale):
-        return r.scale(source.inputs[0], op.scale * inner.scale, op.scale * inner.shift + op.shift)
-    if isinstance(op, ops.Scale) and isinstance(inner, ops.Affine) and uniform(op.scale) == 1:
-        return r.make(ops.Affine(inner.weight, inner.bias + op.shift), *source.inputs, name=source.name)
-    if (
-        isinstance(op, ops.Select)
-        and isinstance(inner, ops.Affine)
-        and len(set(op.index.tolist())) == node.width
-    ):
-        return r.make(
-            ops.Affine(inner.weight[op.index], inner.bias[op.index]), *source.inputs, name=source.name
-        )
-    return None
+    match node.op, node.inputs and node.inputs[0].op:
+        case ops.Scale(), ops.Scale():
+            name = None
+        case ops.Scale(scale=scale), ops.Affine() if uniform(scale) == 1:
+            name = node.inputs[0].name
+        case ops.Select(index=index), ops.Affine() if len(set(index.tolist())) == node.width:
+            name = node.inputs[0].name
+        case _:
+            return None
+    (x,) = node.inputs[0].inputs
+    both = merged(node.inputs[0].op, node.op, x.width)
+    return both and r.make(both, x, name=name)
 
 
 def channel_sums(r: Rewriter, node: Node) -> Node | None:

@@ -11,19 +11,7 @@ from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, apply
 from setaudit.network.network import Node, ancestry
 
-CHANNELWISE = (
-    ops.Affine,
-    ops.Scale,
-    ops.Select,
-    ops.Activation,
-    ops.Binary,
-    ops.Where,
-    ops.Concat,
-    ops.Grouped,
-    ops.MatrixProduct,
-)
-"""Operations that treat each element alone."""
-
+CHANNELWISE = (ops.Local,)
 ABSORBED = 2.0**-24
 """Adding less than this to a number of at least 1 changes nothing in float32."""
 

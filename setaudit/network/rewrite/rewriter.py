@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from setaudit.network import ops
-from setaudit.network.network import Node, ancestry, make, spread
+from setaudit.network.network import Node, make, rebuild, spread
 
 Rule = Callable[["Rewriter", Node], Node | None]
 """Gives an equal node, built through the rewriter, or None if the rule does not apply."""
@@ -18,6 +18,8 @@ _LARGEST_HASHED = 1 << 14
 
 
 class Rewriter:
+    """A pass that applies `rules` to each node, and to the nodes that they build, until none applies."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
         self._known: dict[tuple[Any, ...], tuple[Node, Node]] = {}
@@ -25,15 +27,11 @@ class Rewriter:
 
     def rewrite(self, output: Node, swaps: Mapping[Node, Node] | None = None) -> Node:
         """The rewritten output, with each key of `swaps` replaced by its value."""
-        done: dict[Node, Node] = {}
-        for node in ancestry([output]):
-            if swaps and node in swaps:
-                done[node] = self.rewrite(swaps[node])
-            else:
-                self._name = node.name
-                inputs = tuple(done[source] for source in node.inputs)
-                done[node] = self._settle(dataclasses.replace(node, inputs=inputs) if inputs else node)
-        return done[output]
+        return rebuild(output, self, {old: self.rewrite(new) for old, new in (swaps or {}).items()})
+
+    def __call__(self, node: Node) -> Node:
+        self._name = node.name
+        return self._settle(node)
 
     def make(self, op: ops.Op, *inputs: Node, name: str | None = None) -> Node:
         return self._settle(make(op, *inputs, name=name or self._name))
@@ -56,11 +54,8 @@ class Rewriter:
         return self.spread(self.make(ops.Select(np.zeros(like.width, np.int64)), scalar), like.order)
 
     def _settle(self, node: Node) -> Node:
-        identity = (
-            node
-            if isinstance(node.op, ops.Opaque)
-            else (type(node.op), _hashable(tuple(vars(node.op).values())))
-        )
+        fields = tuple(getattr(node.op, one.name) for one in dataclasses.fields(node.op) if one.compare)  # type: ignore[arg-type]
+        identity = node if isinstance(node.op, ops.Opaque) else (type(node.op), _hashable(fields))
         key = (identity, node.inputs, node.order)
         if key not in self._known:
             simpler = (rule(self, node) for rule in self._rules)

@@ -9,9 +9,8 @@ import numpy as np
 from setaudit.arrays import Floats
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
-from setaudit.network.functions import FUNCTIONS
+from setaudit.network.functions import FUNCTIONS, slope_range, value_range
 from setaudit.network.network import Node
-from setaudit.network.slopes import slope_range, value_range
 from setaudit.proofs.certify.maps import Dense, Diagonal, Gather, Place, Repeat, Total
 from setaudit.proofs.certify.steps import Linear, Maximum, Range, Rectifier, Step
 

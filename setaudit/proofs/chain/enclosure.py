@@ -10,8 +10,7 @@ import numpy as np
 from setaudit.arrays import Floats
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
-from setaudit.network.functions import FUNCTIONS
-from setaudit.network.slopes import slope_range
+from setaudit.network.functions import FUNCTIONS, slope_range
 from setaudit.proofs.chain.cells import Cells
 from setaudit.proofs.chain.layers import Dense, Layer
 from setaudit.proofs.chain.shapes import PRODUCT_ERROR, InfeasibleError, Shape

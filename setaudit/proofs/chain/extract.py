@@ -7,6 +7,7 @@ import numpy as np
 
 from setaudit.network import ops
 from setaudit.network.network import Node, SetNet
+from setaudit.network.rewrite.passes import stack_maxout
 from setaudit.proofs.chain.links import run_ending_at
 from setaudit.proofs.chain.stacked import with_one_pool
 
@@ -32,7 +33,7 @@ class Pooled:
 @lru_cache(maxsize=4)
 def extract(net: SetNet) -> Pooled | None:
     """The network's two runs and its pool, or None if it has another shape."""
-    net = with_one_pool(net)
+    net = with_one_pool(net.rewrite(stack_maxout))
     pool, head = run_ending_at(net.output)
     if _is_joined(pool):
         start, element = run_ending_at(pool.inputs[0].inputs[0])

@@ -11,9 +11,9 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
+from setaudit.network.functions import slope_range
+from setaudit.network.interval import Interval
 from setaudit.network.network import Node
-from setaudit.network.ranges import Range
-from setaudit.network.slopes import slope_range
 from setaudit.proofs.grouped import grouped_constant
 
 
@@ -76,7 +76,7 @@ class Ball:
 
 
 Link: TypeAlias = Linear | Gate | Ball
-Ranges: TypeAlias = Mapping[Node, Range]
+Ranges: TypeAlias = Mapping[Node, Interval]
 
 
 def run_ending_at(node: Node) -> tuple[Node, tuple[Node, ...]]:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.network.intervals import ANY_SIZE, node_ranges
+from setaudit.network.interval import ANY_SIZE
 from setaudit.proofs.chain.attention import Attention
 from setaudit.proofs.chain.extract import Pooled
 from setaudit.proofs.chain.layers import activation_ends, layers_of
@@ -40,7 +40,7 @@ class Problem:
     def ranges(self) -> Ranges:
         if self.box is None:
             return {}
-        return node_ranges(self.model.net, self.box, (self.size, self.size) if self.size else ANY_SIZE)
+        return self.model.net.intervals(self.box, (self.size, self.size) if self.size else ANY_SIZE)
 
     @cached_property
     def element(self) -> list[Link]:

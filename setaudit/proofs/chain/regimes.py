@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from setaudit.network.intervals import node_ranges
 from setaudit.proofs.chain.extract import Pooled
 from setaudit.threats.domain import Box
 
@@ -107,11 +106,11 @@ def _padded(model: Pooled, claim: Claim) -> Iterator[Reduction]:
     if model.kind == "mean":
         return
     latent, origin = model.pool.inputs[0], np.zeros(model.net.input.width)
-    at_origin = node_ranges(model.net, Box(origin, origin))[latent]
+    at_origin = model.net.intervals(Box(origin, origin))[latent]
     if at_origin.low.any() or at_origin.high.any():
         return
     if model.kind != "sum":
-        values = node_ranges(model.net, claim.box)[latent]
+        values = model.net.intervals(claim.box)[latent]
         if not np.all(values.low >= 0 if model.kind == "max" else values.high <= 0):
             return
     box = claim.box and Box(np.minimum(claim.box.low, 0), np.maximum(claim.box.high, 0))

@@ -10,8 +10,8 @@ import numpy as np
 
 from setaudit.arrays import Floats, Ints
 from setaudit.network import ops
+from setaudit.network.functions import slope_range
 from setaudit.network.network import Node
-from setaudit.network.slopes import slope_range
 from setaudit.proofs.chain.arrangement import TooManyCellsError, estimate_count, list_cells
 from setaudit.proofs.chain.cells import Cells
 from setaudit.proofs.chain.enclosure import Enclosure, enclosure_of

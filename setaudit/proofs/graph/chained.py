@@ -11,7 +11,7 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
-from setaudit.network.ranges import Range
+from setaudit.network.interval import Interval
 from setaudit.proofs.chain.links import Gate, Linear, Link, chain_of
 from setaudit.proofs.chain.shapes import Shape
 from setaudit.proofs.graph.reach import Reach
@@ -101,8 +101,8 @@ class Chained(Reach):
         parts = tuple((weight, path.then(op, link)) for weight, path in self.parts)
         return type(self)(parts, parts[0][1].width)
 
-    def gated(self, slopes: Range) -> Self:
-        slopes = Range.of(slopes.low, slopes.high, self.width)
+    def gated(self, slopes: Interval) -> Self:
+        slopes = Interval.of(slopes.low, slopes.high, self.width)
         largest = float(slopes.magnitude.max()) or 1.0
         gate = Gate(slopes.low / largest, slopes.high / largest)
         key = gate.low.tobytes(), gate.high.tobytes()

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from setaudit.network.intervals import Sizes
-from setaudit.network.ranges import Range
+from setaudit.network.interval import Interval, Sizes
 from setaudit.threats.domain import Box
 
 
@@ -66,7 +65,7 @@ def padded_matching(sizes: Sizes, box: Box | None) -> Coupling:
 
 def clearance(box: Box | None) -> float:
     """The least norm of an element."""
-    return 0.0 if box is None else math.hypot(*Range(box.low, box.high).clearance)
+    return 0.0 if box is None else math.hypot(*Interval(box.low, box.high).clearance)
 
 
 def diameter(box: Box | None) -> float:

@@ -13,14 +13,14 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
-from setaudit.network.intervals import largest_weight
-from setaudit.network.ranges import Range, times
+from setaudit.network.interval import Interval, times
+from setaudit.network.ops.sets import largest_weight
 from setaudit.proofs.graph.coupling import Coupling, diameter
 from setaudit.proofs.graph.reach import Reach, least
 from setaudit.proofs.graph.site import WHOLE, Change, NoBound, Site, added, each
 
-_SHARE = Range.of(0.0, 1.0)
-_SIGNED = Range.of(-1.0, 1.0)
+_SHARE = Interval.of(0.0, 1.0)
+_SIGNED = Interval.of(-1.0, 1.0)
 
 
 def _split(x: Change, axis: int) -> tuple[Change, Change]:
@@ -45,7 +45,7 @@ def _growing(at: Site, change: Change, factor: float) -> Change:
     return each(change, lambda reach: reach.scaled(factor))
 
 
-def _gated(change: Change, slopes: Range) -> Change:
+def _gated(change: Change, slopes: Interval) -> Change:
     return each(change, lambda reach: reach.gated(slopes))
 
 
@@ -100,7 +100,7 @@ def _extreme(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
 def _logsumexp(at: Site, op: ops.Op, own: Change, rest: Change) -> Change:
     """`d = sum w dh` over a matching, for softmax weights `w` somewhere between the two sets."""
     _require_same_size(at)
-    weights = Range.of(0.0, largest_weight(at.ranges[0].span, at.coupling.sizes[0]))
+    weights = Interval.of(0.0, largest_weight(at.ranges[0].span, at.coupling.sizes[0]))
     return added(_weighted(at, _gated(own, weights), at.coupling.matched), _mixed(at, rest))
 
 
@@ -113,7 +113,7 @@ def _std(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
     by_mean = float(times(at.coupling.mean, math.sqrt(largest - 1)))
     factor = stretch * min(by_mean, at.coupling.total * math.sqrt(worst - 1) / worst)
     moved = _weighted(at, _gated(own, _SIGNED), factor)
-    return added(moved, _gated(_mixed(at, rest), Range.of(-stretch, stretch)))
+    return added(moved, _gated(_mixed(at, rest), Interval.of(-stretch, stretch)))
 
 
 def _product(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
@@ -121,7 +121,7 @@ def _product(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
     _require_same_size(at)
     others = np.maximum(*(at.ranges[0].magnitude ** (size - 1) for size in at.coupling.sizes))
     moved = added(_weighted(at, own, at.coupling.matched), _growing(at, rest, at.coupling.sizes[1]))
-    return at.gated(moved, Range.of(-others, others), "multiplies unbounded values")
+    return at.gated(moved, Interval.of(-others, others), "multiplies unbounded values")
 
 
 _POOLS: dict[str, Callable[[Site, ops.Pool, Change, Change], Change]] = {
@@ -169,7 +169,7 @@ def set_softmax(at: Site, op: ops.SetSoftmax, x: Change) -> Change:
     """`d = w * (ds - d logsumexp(s))`, for softmax weights `w` somewhere between the two sets."""
     normaliser = _logsumexp(at, op, *_split(x, op.axis))
     restored = {term + (term >= op.axis): reach for term, reach in normaliser.items()}
-    return _gated(added(x, restored), Range.of(0.0, at.result.high))
+    return _gated(added(x, restored), Interval.of(0.0, at.result.high))
 
 
 def attention(at: Site, op: ops.Attention, scores: Change, values: Change) -> Change:

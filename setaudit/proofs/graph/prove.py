@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from setaudit.network.intervals import Sizes
+from setaudit.network.interval import Sizes
 from setaudit.network.network import SetNet
 from setaudit.proofs.chain.shapes import InfeasibleError
 from setaudit.proofs.graph import coupling as couplings

@@ -13,7 +13,7 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
-from setaudit.network.ranges import Range, times
+from setaudit.network.interval import Interval, times
 
 _NORMS: WeakKeyDictionary[ops.Affine, float] = WeakKeyDictionary()
 
@@ -66,7 +66,7 @@ class Reach(ABC):
         """The image under the linear part of `op`."""
 
     @abstractmethod
-    def gated(self, slopes: Range) -> Self:
+    def gated(self, slopes: Interval) -> Self:
         """Each channel multiplied by any number in its range."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Norm(Reach):
             self.size * math.sqrt(np.unique(op.index, return_counts=True)[1].max()), len(op.index)
         )
 
-    def gated(self, slopes: Range) -> Self:
+    def gated(self, slopes: Interval) -> Self:
         return self.scaled(float(slopes.magnitude.max()))
 
     def plus(self, other: Self) -> Self:

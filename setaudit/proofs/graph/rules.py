@@ -7,9 +7,8 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
-from setaudit.network.functions import FUNCTIONS
-from setaudit.network.ranges import Range
-from setaudit.network.slopes import slope_range
+from setaudit.network.functions import FUNCTIONS, slope_range
+from setaudit.network.interval import Interval
 from setaudit.proofs.graph.reach import Reach, least
 from setaudit.proofs.graph.site import WHOLE, Change, NoBound, Site, added, each
 from setaudit.proofs.grouped import grouped_constant
@@ -30,12 +29,12 @@ def linear(at: Site, op: ops.Affine | ops.Select, x: Change) -> Change:
 
 def scale(at: Site, op: ops.Scale, x: Change) -> Change:
     """`d(s * x + b) = s * dx`."""
-    return at.gated(x, Range.of(op.scale, op.scale), "has a factor that is not finite")
+    return at.gated(x, Interval.of(op.scale, op.scale), "has a factor that is not finite")
 
 
 def activation(at: Site, op: ops.Activation, x: Change) -> Change:
     """`d f(x) = s * dx`, with each `s` between the least and the greatest slope on the range of `x`."""
-    slopes = Range(*slope_range(op, at.ranges[0].low, at.ranges[0].high))
+    slopes = Interval(*slope_range(op, at.ranges[0].low, at.ranges[0].high))
     if x and FUNCTIONS[op.kind].jumps:
         raise NoBound(at.node, "jump", _JUMPS)
     return at.gated(x, slopes, "has an unbounded slope")
@@ -55,7 +54,7 @@ def _quotient(at: Site, a: Change, b: Change) -> Change:
 
 def _extreme(at: Site, a: Change, b: Change) -> Change:
     """`d max(a, b) = t * da + (1 - t) * db` with `t` in [0, 1], and the same for min."""
-    share = Range.of(0.0, 1.0)
+    share = Interval.of(0.0, 1.0)
     return added(*(each(change, lambda reach: reach.gated(share)) for change in (a, b)))
 
 
@@ -89,8 +88,8 @@ def where(at: Site, op: ops.Where, condition: Change, a: Change, b: Change) -> C
     surely, possibly = at.ranges[0].clearance > 0, at.ranges[0].magnitude > 0
     if condition:
         raise NoBound(at.node, "jump", _JUMPS)
-    taken = Range.of(surely.astype(float), possibly.astype(float))
-    left = Range.of(1.0, 1.0) - taken
+    taken = Interval.of(surely.astype(float), possibly.astype(float))
+    left = Interval.of(1.0, 1.0) - taken
     return added(each(a, lambda reach: reach.gated(taken)), each(b, lambda reach: reach.gated(left)))
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from setaudit.network import ops
+from setaudit.network.interval import Interval
 from setaudit.network.network import Node
-from setaudit.network.ranges import Range
 from setaudit.proofs.graph.coupling import Coupling
 from setaudit.proofs.graph.reach import Reach
 
@@ -64,10 +64,10 @@ class Site:
     node: Node
     coupling: Coupling
     kind: type[Reach]
-    ranges: tuple[Range, ...]
+    ranges: tuple[Interval, ...]
     """Of the node's inputs."""
-    result: Range
-    padding: Range | None = None
+    result: Interval
+    padding: Interval | None = None
     """The range of the last input at an element that is the origin, if the coupling pads."""
 
     def bounded(self, values: ArrayLike, why: str) -> None:
@@ -80,7 +80,7 @@ class Site:
         edit = _FREE_EDITS[self.coupling.metric]
         return NoBound(self.node, "unequal sizes", f"can change when {edit}, which is at distance 0")
 
-    def gated(self, change: Change, slopes: Range, why: str) -> Change:
+    def gated(self, change: Change, slopes: Interval, why: str) -> Change:
         """`change` times a factor in `slopes`."""
         if change:
             self.bounded(slopes.magnitude, why)

@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from setaudit.network import ops
-from setaudit.network.intervals import node_ranges, range_of
-from setaudit.network.network import Node, SetNet
-from setaudit.network.ranges import Range
+from setaudit.network.interval import Interval
+from setaudit.network.network import Node, SetNet, interval_of
 from setaudit.proofs.graph import pools, rules
 from setaudit.proofs.graph.coupling import Coupling
 from setaudit.proofs.graph.reach import Reach
@@ -63,14 +62,14 @@ class Walker:
 
     def __init__(self, net: SetNet) -> None:
         self.net = net
-        self._ranges: dict[object, dict[Node, Range]] = {}
+        self._ranges: dict[object, dict[Node, Interval]] = {}
         self._starts: dict[type[Reach], Reach] = {}
 
-    def ranges(self, coupling: Coupling) -> dict[Node, Range]:
+    def ranges(self, coupling: Coupling) -> dict[Node, Interval]:
         box = coupling.box
         key = coupling.sizes, box and (box.low.tobytes(), box.high.tobytes())
         if key not in self._ranges:
-            self._ranges[key] = node_ranges(self.net, box, coupling.sizes)
+            self._ranges[key] = self.net.intervals(box, coupling.sizes)
         return self._ranges[key]
 
     def walk(self, coupling: Coupling, kind: type[Reach]) -> Walk:
@@ -95,13 +94,13 @@ class Walker:
                     changes[node] = RULES[type(node.op)](at, node.op, *(changes[one] for one in node.inputs))
         return Walk(net, changes)
 
-    def _at_origin(self, coupling: Coupling) -> dict[Node, Range]:
+    def _at_origin(self, coupling: Coupling) -> dict[Node, Interval]:
         """The range of each per-element value at an element that is 0, whatever the others are."""
         ranges = self.ranges(coupling)
-        found = {self.net.input: Range.of(0.0, 0.0, self.net.input.width)}
+        found = {self.net.input: Interval.of(0.0, 0.0, self.net.input.width)}
         for node in self.net.nodes:
             if node.order == 1 and node not in found:
                 inputs = [found.get(source, ranges[source]) for source in node.inputs]
                 by_set = isinstance(node.op, ops.SetSoftmax)
-                found[node] = ranges[node] if by_set else range_of(node, inputs, coupling.sizes)
+                found[node] = ranges[node] if by_set else interval_of(node, inputs, coupling.sizes)
         return found

@@ -5,7 +5,6 @@ import pytest
 from scipy.optimize import minimize
 
 from setaudit.network import ops
-from setaudit.network.intervals import node_ranges
 from setaudit.network.network import SetNet, ancestry
 from setaudit.proofs.chain.links import Gate, Linear, chain_of, is_bounded, links_of
 from setaudit.proofs.chain.shapes import InfeasibleError, Shape, load, shape_after, through_gate
@@ -146,7 +145,7 @@ def test_ranges_narrow_the_slopes():
     layers = [affine([[1], [-1]], [2, -2]), RELU, affine([[1, 100]]), ops.Activation("exp")]
     x = elements(1)
     net = SetNet(x, run(x, layers))
-    assert run_bound(net.nodes[1:], node_ranges(net, cube(1))) == pytest.approx(np.exp(3))
+    assert run_bound(net.nodes[1:], net.intervals(cube(1))) == pytest.approx(np.exp(3))
 
 
 def test_only_straight_nodes_have_links():
