@@ -168,7 +168,7 @@ def interpret(
     output = Output(kind, squashing, threshold=threshold)
     doubts = [_indices(model, output, outputs, labels) if task == "auto" else None]
     if labels is not None:
-        doubts.append(_misnumbered(labels, output.predictions(outputs), max(width, 2), sets.class_names))
+        doubts.append(_misnumbered(labels, output.predictions(outputs), max(width, 2), sets))
     unusable = _out_of_range(sets, width, task != "auto") if labels is None else None
     return Interpretation(output, labels, None, guess, unusable, tuple(filter(None, doubts)))
 
@@ -256,9 +256,7 @@ def _majority(labels: Ints) -> float:
     return float(np.bincount(labels).max() / len(labels))
 
 
-def _misnumbered(
-    labels: Ints, predictions: Ints, classes: int, names: tuple[str, ...] | None
-) -> Doubt | None:
+def _misnumbered(labels: Ints, predictions: Ints, classes: int, sets: SetCollection) -> Doubt | None:
     """A model that seems consistently wrong has no accuracy to lose, so gates on accuracy say nothing."""
     labels, predictions = labels[predictions != NO_CLASS], predictions[predictions != NO_CLASS]
     if not len(labels):
@@ -278,10 +276,5 @@ def _misnumbered(
         )
     # A class that is missing from the names shifts all later ones, so the last one shows it.
     last = int(labels.max())
-    if names and len(names) < classes and np.bincount(predictions[labels == last]).argmax() != last:
-        return Doubt(
-            subject="labels",
-            text=f"DATA names {len(names)} of the model's {classes} classes, so their numbers are a guess.",
-            remedy="List all of the model's classes in order with --class-names.",
-        )
-    return None
+    shifted = np.bincount(predictions[labels == last]).argmax() != last
+    return next(iter(sets.numbering_doubts(classes)), None) if shifted else None

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from setaudit import perturb
 from setaudit.commands.perturb import setting
-from setaudit.commands.perturb.summary import wilson
+from setaudit.commands.perturb.statistics import wilson
 from setaudit.errors import InputError, InternalError, MissingExtraError
 from setaudit.proofs.certify.certifier import Certifier
 from tests.support.distances import reference

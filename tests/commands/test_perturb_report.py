@@ -57,7 +57,6 @@ EDITS = {
     "constant": lambda report: report["attacks"][0]["allowances"][0].update(constant=0.1),
     "allowed change": lambda report: report["attacks"][0]["allowed_change"].update(max=0.01),
     "eps": lambda report: report["attacks"][0].update(eps=0.2),
-    "gate": lambda report: report["gates"][1].update(status="pass"),
     "harmless example": lambda report: _example(report).update(after=_example(report)["before"]),
     "wild example": lambda report: _example(report).update(
         after=(3 * np.array(_example(report)["after"])).tolist()

@@ -1,11 +1,13 @@
-"""Judges the measured rows against the limits. A row that did not fully run cannot pass."""
+"""Each row's figures with what they rest on, for the gates and for a baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from setaudit.commands.gates import at_least, at_most
-from setaudit.commands.perturb.options import PerturbOptions
-from setaudit.commands.perturb.result import AttackResult
+from setaudit.commands.gates import Figure, Tracked, assuming
+from setaudit.commands.gates import judge as _judge
+from setaudit.commands.perturb.options import LIMITS, PerturbOptions
+from setaudit.commands.perturb.result import AttackResult, PerturbResult
+from setaudit.doubts import Doubt
 from setaudit.figures import counted, percent
 from setaudit.report.results import Gate
 
@@ -13,56 +15,160 @@ _NO_CLASSES = (
     "The output is not read as class scores. Pass --task classification, or use --max-output-change."
 )
 _NO_LABELS = "Accuracy needs class scores, and DATA with their labels."
+_NO_SIGNAL = "It needs scores for two classes, and DATA with labels of both."
+_NO_TARGETS = "The error needs a regression output, and DATA with its targets."
+_BLIND = "No attack in this run looks at the model, so the worst case can be far worse."
+_WITHOUT_BOX = ("drop", "drop-worst", "duplicate", "shuffle")
 
 
-def judge(attacks: Sequence[AttackResult], options: PerturbOptions) -> tuple[Gate, ...]:
-    gates = []
-    for attack in attacks:
-        for gate in _gates(attack, options):
-            gates.append(replace(gate, name=f"{gate.name}:{attack.name}") if len(attacks) > 1 else gate)
+def gates_of(result: PerturbResult, options: PerturbOptions) -> tuple[Gate, ...]:
+    """A gate for each row and each limit on it, and an undecided one for each limit that has no row."""
+    gates, limits = [], {key: options.limits(key) for key in LIMITS}
+    for row in result.attacks:
+        for key, stated in limits.items():
+            limit = next((stated[name] for name in (row.name, row.attack, "") if name in stated), None)
+            if limit is not None:
+                gates.append(gate_of(result, row, key, limit))
+    measured = {"", *(name for row in result.attacks for name in (row.name, row.attack))}
+    for key, stated in limits.items():
+        for name in (one for one in stated if one not in measured):
+            why = f"Nothing measured {name}. Run it with --attack and --eps or --count, or drop its limit."
+            gates.append(
+                _judge(result, f"{key}:{name}", Figure(missing=why, uses_output=False), stated[name])
+            )
     return tuple(gates)
 
 
-def _gates(attack: AttackResult, options: PerturbOptions) -> Iterator[Gate]:
-    under = f"under {attack.name}"
-    if (limit := options.max_flip_rate) is not None:
-        gate = at_most("max-flip-rate", attack.flip_rate, limit, f"the flip rate {under}", _NO_CLASSES)
-        yield _if_complete(gate, attack)
-    if (limit := options.max_accuracy_drop) is not None:
-        gate = at_most(
-            "max-accuracy-drop", attack.accuracy_drop, limit, f"the accuracy drop {under}", _NO_LABELS
-        )
-        yield _if_complete(gate, attack)
-    if (limit := options.max_output_change) is not None:
-        yield _if_complete(_output_change(attack, limit), attack)
-    if (limit := options.min_certified) is not None:
-        why = _NO_LABELS if attack.clean_accuracy is None else attack.certificate_reason or ""
-        gate = at_least(
-            "min-certified", attack.certified_accuracy, limit, f"the certified accuracy {under}", why
-        )
-        if gate.status == "fail" and attack.certificate_reason:
-            gate = replace(gate, detail=f"{gate.detail} {attack.certificate_reason}")
-        yield gate
-
-
-def _output_change(attack: AttackResult, limit: float) -> Gate:
-    if attack.non_finite_rate:
-        detail = f"Under {attack.name}, {percent(attack.non_finite_rate)} of the outputs are not finite."
-        return Gate(name="max-output-change", status="fail", limit=limit, detail=detail)
-    largest = attack.output_change.max if attack.output_change else None
-    gate = at_most("max-output-change", largest, limit, f"the largest output change under {attack.name}")
-    if gate.status == "pass" and attack.flip_rate is not None and attack.method.startswith("search"):
-        detail = f"{attack.name} looked for other classes, not for large changes. Pass --task embedding."
-        return replace(gate, status="unknown", detail=detail)
+def gate_of(result: PerturbResult, row: AttackResult, key: str, limit: float) -> Gate:
+    """The gate `key`, such as `max-flip-rate`, on one row. A proof can stand in for a doubtful search."""
+    name = f"{key}:{row.name}" if len(result.attacks) > 1 else key
+    figure = _certified(result, row, limit) if key == "min-certified" else _observed(result, row, key)
+    if row.status == "skipped":
+        figure = Figure(missing=f"{row.name} could not run. {row.reason}")
+    elif row.status == "partial" and figure.evidence == "observed":
+        text = f"{row.name} could not be applied to {counted(row.untouched_sets, 'set')}."
+        partial = Doubt(subject="coverage", text=text, remedy=row.reason or "", withholds="pass")
+        figure = replace(figure, doubts=(*figure.doubts, partial))
+    gate = _judge(result, name, figure, limit, "at_least" if key.startswith("min-") else "at_most")
+    if gate.status == "fail" and key == "min-certified" and row.certificate_reason:
+        return replace(gate, detail=f"{gate.detail} {row.certificate_reason}")
+    if gate.status == "unknown" and row.status == "ran" and row.doubts:
+        proved = _judge(result, name, _ceiling(result, row, key), limit)
+        return proved if proved.status == "pass" else gate
     return gate
 
 
-def _if_complete(gate: Gate, attack: AttackResult) -> Gate:
-    if attack.status == "skipped":
-        return replace(gate, status="unknown", detail=f"{attack.name} could not run. {attack.reason}")
-    if attack.status == "partial" and gate.status == "pass":
-        detail = (
-            f"{attack.name} could not be applied to {counted(attack.untouched_sets, 'set')}. {attack.reason}"
-        )
-        return replace(gate, status="unknown", detail=detail)
-    return gate
+def tracked(result: PerturbResult) -> Iterator[Tracked]:
+    """The figures that a baseline compares."""
+    clean = Figure(value=result.clean_accuracy, doubts=_guesses(result, None, True), uses_labels=True)
+    yield Tracked("clean accuracy", clean, "rate", higher_is_worse=False)
+    for row in result.attacks:
+        change = row.output_change and row.output_change.mean
+        for name, value, kind, higher_is_worse, labelled in (
+            ("accuracy", row.accuracy, "rate", False, True),
+            ("flip rate", row.flip_rate, "rate", True, False),
+            ("mean output change", change, "size", True, False),
+            ("error", row.error, "size", True, True),
+            ("non-finite share", row.non_finite_rate, "count", True, False),
+            ("AUC", row.auc, "rate", False, True),
+            ("rejection", _rejection(row), "size", False, True),
+        ):
+            figure = _attacked(result, row, name, value, "", labelled)
+            yield Tracked(f"{row.name} {name}", figure, kind, higher_is_worse, untested=row.untouched_sets)  # type: ignore[arg-type]
+        proved = _certified(result, row, 0.0)
+        yield Tracked(f"{row.name} certified", proved, "rate", False, assumptions=row.conditions)
+
+
+def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
+    largest = row.output_change and row.output_change.max
+    figures = {
+        "max-flip-rate": ("flip rate", row.flip_rate, _NO_CLASSES, False),
+        "max-accuracy-drop": ("accuracy drop", row.accuracy_drop, _NO_LABELS, True),
+        "max-output-change": ("largest output change", largest, "", False),
+        "max-error": ("root-mean-square error", row.error, _NO_TARGETS, True),
+        "min-auc": ("AUC", row.auc, f"There is no AUC. {_NO_SIGNAL}", True),
+        "min-rejection": ("rejection", _rejection(row), f"There is no rejection. {_NO_SIGNAL}", True),
+    }
+    figure = _attacked(result, row, *figures[key])
+    if row.non_finite_rate and (key == "max-output-change" or (key == "max-error" and row.targets)):
+        breach = f"Under {row.name}, {percent(row.non_finite_rate)} of the outputs are not finite."
+        return replace(figure, breach=breach)
+    if key == "max-output-change" and row.flip_rate is not None and row.searched:
+        text = f"{row.name} looked for other classes, not for large changes."
+        doubt = Doubt(subject="search", text=text, remedy="Pass --task embedding.", withholds="pass")
+    elif key == "min-rejection" and row.false_positive_rate == 0:
+        text = "No set of class 0 passes the cut, so the rejection is only known to be at least this."
+        doubt = Doubt(subject="sample", text=text, remedy="Give more sets of class 0.", withholds="fail")
+    else:
+        return figure
+    return replace(figure, doubts=(*figure.doubts, doubt))
+
+
+def _rejection(row: AttackResult) -> float | None:
+    """If no set of class 0 passes, the most that so many of them can show."""
+    return float(row.classes[0].sets) if row.false_positive_rate == 0 else row.rejection
+
+
+def _attacked(
+    result: PerturbResult, row: AttackResult, what: str, value: float | None, missing: str, labelled: bool
+) -> Figure:
+    weak = (Doubt(subject="search", text=text, withholds="pass") for text in row.doubts)
+    return Figure(
+        what=f"the {what} under {row.name}",
+        value=value,
+        missing=missing,
+        conditions=(*[_BLIND] * result.only_blind, *result.caveats),
+        doubts=(*_guesses(result, row, labelled), *weak),
+        uses_labels=labelled,
+    )
+
+
+def _proved(
+    result: PerturbResult, row: AttackResult, what: str, value: float | None, labelled: bool
+) -> Figure:
+    covers = [f"The proof holds if {row.certificate}."] if row.certificate else []
+    return Figure(
+        what=f"the {what} under {row.name}",
+        value=value,
+        evidence="proved",
+        conditions=(*covers, *assuming(row.conditions), *result.caveats),
+        doubts=_guesses(result, row, labelled),
+        uses_labels=labelled,
+    )
+
+
+def _certified(result: PerturbResult, row: AttackResult, limit: float) -> Figure:
+    """Sets whose proof was not tried rule out a failure only if they could make up the difference."""
+    figure = _proved(result, row, "certified accuracy", row.certified_accuracy, True)
+    figure = replace(
+        figure, missing=_NO_LABELS if row.clean_accuracy is None else row.certificate_reason or ""
+    )
+    if row.untried_rate and (row.certified_accuracy or 0.0) + row.untried_rate >= limit:
+        text = f"Not every proof was tried on {percent(row.untried_rate)} of the sets."
+        doubt = Doubt(subject="proof", text=text, remedy=row.certificate_reason or "", withholds="fail")
+        return replace(figure, doubts=(*figure.doubts, doubt))
+    return figure
+
+
+def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
+    """The most that any attack within the row's budget could reach."""
+    if key == "max-flip-rate" and row.certified is not None:
+        return _proved(result, row, "share of the sets without a certificate", 1 - row.certified, False)
+    if key == "max-accuracy-drop" and row.certified_accuracy is not None and row.clean_accuracy is not None:
+        drop = round(row.clean_accuracy - row.certified_accuracy, 12)
+        return _proved(result, row, "largest accuracy drop that the certificates allow", drop, True)
+    return Figure()
+
+
+def _guesses(result: PerturbResult, row: AttackResult | None, labelled: bool) -> tuple[Doubt, ...]:
+    bears = {"labels": labelled, "box": row is not None and row.attack not in _WITHOUT_BOX}
+    return tuple(doubt for doubt in result.doubts if bears.get(doubt.subject, True))
+
+
+def judge(rows, options):  # type: ignore[no-untyped-def]  # TEMPORARY
+    """For init."""
+    from dataclasses import fields
+
+    given = {one.name: getattr(options, one.name) for one in fields(options)}
+    empty = {"task": "classification", "clean_accuracy": None, "misclassified": None, "box": (), "scale": ()}
+    return gates_of(PerturbResult(attacks=tuple(rows), **empty), type(options)(**given))

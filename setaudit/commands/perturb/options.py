@@ -1,10 +1,14 @@
 """Options of `setaudit perturb`."""
 
+import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from setaudit.commands.symmetry.options import CoordinateOptions
+from setaudit.errors import InputError
+from setaudit.options.build import coerce, declared_options, suggestion
 from setaudit.options.common import DomainOptions, ModelOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
@@ -18,6 +22,7 @@ ATTACKS = (
     "duplicate",
     "rotate",
     "reflect",
+    "shuffle",
     "pgd",
     "add-worst",
     "drop-worst",
@@ -26,9 +31,18 @@ TASKS = ("auto", "classification", "regression", "embedding")
 SEARCHES = ("auto", "queries")
 CERTIFICATES = ("auto", "none", "lipschitz", "fast", "tight", "exhaustive")
 
+Limits = tuple[float | str, ...]
+
+
+def _limit(help: str, metavar: str, **spec: Any) -> Any:
+    help += " Also as ATTACK=LIMIT or ATTACK:BUDGET=LIMIT. Repeatable."
+    return option((), help, metavar=metavar, minimum=0, gate=True, **spec)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions):
+    """Options of `setaudit perturb`."""
+
     attack: tuple[str, ...] = option(
         ("add", "noise"), "What to do to each set. Repeatable.", metavar="A", choices=ATTACKS
     )
@@ -41,31 +55,93 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     count: tuple[int, ...] = option(
         (1,), "How many elements are added, replaced or dropped. Repeatable.", metavar="K", minimum=1
     )
+    angle: float | None = option(
+        None, "The largest angle of a rotation. Default: any.", metavar="DEG", minimum=0, maximum=180
+    )
     scale: Any = option(
         None, "The unit of eps for each feature; 'data' takes each one's deviation.", metavar="S,S,..."
     )
     """`"data"`, `"1,1,0.1"` or a sequence with one number per feature."""
-    freeze: tuple[int, ...] = option(
-        (), "A feature that must keep real values, counted from 0. Repeatable.", metavar="I", minimum=0
+    freeze: tuple[int | str, ...] = option(
+        (),
+        "A feature (from 0) or a range such as 3-7 that must keep real values. Repeatable.",
+        metavar="I",
+        minimum=0,
     )
     task: str = option("auto", "What the output means.", metavar="TASK", choices=TASKS)
+    threshold: float | None = option(
+        None, "For two classes: class 1 is a score above P.", metavar="P", minimum=-sys.float_info.max
+    )
+    efficiency: float = option(
+        0.5,
+        "The share of class 1 kept by the cut at which rejection is read.",
+        metavar="E",
+        minimum=0,
+        maximum=1,
+    )
     repeats: int = option(3, "Draws of each random attack.", metavar="N", minimum=1)
     restarts: int = option(3, "Starts of each worst-case search.", metavar="N", minimum=1)
     steps: int = option(30, "Steps from each start.", metavar="N", minimum=1)
     search: str = option(
         "auto", "'queries' searches without gradients, and needs no torch.", metavar="HOW", choices=SEARCHES
     )
+    device: str = option("cpu", "Where gradient searches run.", metavar="cpu|cuda[:K]")
     certify: str = option("auto", "How hard to try to prove sets safe.", metavar="HOW", choices=CERTIFICATES)
     save: Path | None = option(None, "Write the most damaging attack's sets as an .npz file.", metavar="PATH")
-    max_flip_rate: float | None = option(
-        None, "Fail if more predictions change.", metavar="RATE", minimum=0, maximum=1, gate=True
-    )
-    max_accuracy_drop: float | None = option(
-        None, "Fail if accuracy falls by more.", metavar="RATE", minimum=0, maximum=1, gate=True
-    )
-    max_output_change: float | None = option(
-        None, "Fail if any set's output moves further.", metavar="NORM", minimum=0, gate=True
-    )
-    min_certified: float | None = option(
-        None, "Fail if the proved accuracy is lower.", metavar="RATE", minimum=0, maximum=1, gate=True
-    )
+    max_flip_rate: Limits = _limit("Fail if more predictions change.", "RATE", maximum=1)
+    max_accuracy_drop: Limits = _limit("Fail if accuracy falls by more.", "RATE", maximum=1)
+    max_output_change: Limits = _limit("Fail if any set's output moves further.", "NORM")
+    min_certified: Limits = _limit("Fail if the proved accuracy is lower.", "RATE", maximum=1)
+    min_auc: Limits = _limit("Fail if the area under the ROC curve is lower.", "AUC", maximum=1)
+    min_rejection: Limits = _limit("Fail if the background rejection is lower.", "FACTOR")
+    max_error: Limits = _limit("Fail if the root-mean-square error is larger.", "ERROR")
+
+    def __post_init__(self) -> None:
+        for key in LIMITS:
+            self.limits(key)
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise InputError(f"--device takes cpu, cuda or cuda:K, not {self.device!r}.")
+        if not self.efficiency:
+            raise InputError("--efficiency must be above 0. Give the share of class 1 to keep, such as 0.5.")
+
+    def limits(self, key: str) -> dict[str, float]:
+        """The limits of one gate by `ATTACK` or `ATTACK:BUDGET`, and under "" the one for all others."""
+        given = getattr(self, key.replace("-", "_"))
+        given = given if isinstance(given, tuple) else (given,)  # TEMPORARY
+        return dict(_named_limit(key, one) if isinstance(one, str) else ("", one) for one in given)
+
+    def frozen(self, dim: int) -> list[int]:
+        """The features that `--freeze` names, for elements with `dim` of them."""
+        features: set[int] = set()
+        for part in ",".join(map(str, self.freeze)).split(",") if self.freeze else ():
+            found = re.fullmatch(r"\s*(\d+)(?:\s*-\s*(\d+))?\s*", part)
+            first, last = (int(found[1]), int(found[2] or found[1])) if found else (1, 0)
+            if first > last:
+                raise InputError(f"--freeze takes a feature or a range, such as 3 or 3-7, not {part!r}.")
+            if last >= dim:
+                raise InputError(f"--freeze {part}: the elements have features 0 to {dim - 1}.")
+            features.update(range(first, last + 1))
+        return sorted(features)
+
+
+LIMITS = tuple(key for key, one in declared_options(PerturbOptions).items() if one.spec.gate)
+"""The keys of the gates."""
+
+
+def row_name(attack: str, budget: float | None) -> str:
+    """Such as `pgd:0.01`, `add:1` or `rotate`."""
+    return attack if budget is None else f"{attack}:{budget:.12g}"
+
+
+def _named_limit(key: str, text: str) -> tuple[str, float]:
+    name, _, limit = text.partition("=")
+    attack, colon, budget = name.strip().partition(":")
+    try:
+        name, value = row_name(attack, float(budget) if colon else None), float(limit)
+    except ValueError:
+        raise InputError(
+            f"--{key} takes a number, ATTACK=LIMIT or ATTACK:BUDGET=LIMIT such as pgd:0.01=0.2, not {text!r}."
+        ) from None
+    if attack not in ATTACKS:
+        raise InputError(f"--{key} {text}: there is no attack '{attack}'. {suggestion(attack, ATTACKS)}")
+    return name, coerce(declared_options(PerturbOptions)[key], value)[0]

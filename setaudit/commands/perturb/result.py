@@ -3,9 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from setaudit.commands.perturb.options import row_name
+from setaudit.doubts import Doubt
 from setaudit.report.results import Result, Rows
 
-Interval = tuple[float, float]
+Span = tuple[float, float]
+
+OUTCOMES = ".x-~+"
+"""What an attack did to a set: still right, broken, still wrong, changed to another wrong class, put right.
+
+Without labels, a set is right if it keeps its prediction.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +37,25 @@ class Allowance:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassDrop:
+    """The accuracy on one class."""
+
     label: int
     name: str
     sets: int
     clean_accuracy: float
     accuracy: float
     certified_accuracy: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetError:
+    """The mean absolute and root-mean-square error of one regression target. None if it is not finite."""
+
+    target: int
+    clean_mae: float | None
+    mae: float | None
+    clean_rmse: float | None
+    rmse: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +73,8 @@ class ClassDistance:
 
 @dataclass(frozen=True, kw_only=True)
 class FragileSet:
+    """A set that an attack broke, or whose output it moved far."""
+
     set: int
     label: int | None
     prediction: int | None
@@ -77,31 +100,51 @@ class AttackResult:
     attack: str
     eps: float | None
     count: int | None
+    angle: float | None = None
+    """The largest rotation in degrees, if one was stated."""
     status: Literal["ran", "partial", "skipped"]
     """`partial`: the attack could not be applied to some sets, which count as unchanged."""
     reason: str | None = None
     method: str
+    reliable: bool | None = None
+    """For a worst-case search: whether it passed its own checks."""
+    doubts: tuple[str, ...] = ()
+    """Why the search is not reliable."""
     repeats: int = 1
     untouched_sets: int = 0
     clean_accuracy: float | None
     accuracy: float | None = None
-    accuracy_interval: Interval | None = None
+    accuracy_interval: Span | None = None
     """95% confidence for the mean over draws, on these sets."""
+    population_interval: Span | None = None
+    """95% confidence (Clopper-Pearson) for the accuracy on unseen sets that are drawn as these were."""
     accuracy_drop: float | None = None
     flip_rate: float | None = None
-    flip_rate_interval: Interval | None = None
+    flip_rate_interval: Span | None = None
     broken_rate: float | None = None
     """The share of the correctly classified sets that the attack made wrong."""
     non_finite_rate: float | None = None
+    outcomes: tuple[str, ...] = ()
+    """For each draw, a character of `OUTCOMES` for each set of the result's `set_ids`."""
+    clean_auc: float | None = None
+    auc: float | None = None
+    clean_rejection: float | None = None
+    rejection: float | None = None
+    """1 over `false_positive_rate`; None if that is 0."""
+    clean_false_positive_rate: float | None = None
+    false_positive_rate: float | None = None
+    """The share of class 0 that passes the cut which keeps `--efficiency` of class 1."""
     clean_error: float | None = None
     """The root-mean-square distance from the targets, for regression."""
     error: float | None = None
+    targets: tuple[TargetError, ...] = ()
     output_change: Summary | None = None
     allowed_change: Summary | None = None
     """For each set, the least change among `allowances`."""
     allowances: tuple[Allowance, ...] = ()
     allowance_reason: str | None = None
     certified_accuracy: float | None = None
+    certified_population_interval: Span | None = None
     certified_rate: float | None = None
     """The share of sets proved to keep their prediction, when there are no labels."""
     certified_by_lipschitz: float | None = None
@@ -109,6 +152,10 @@ class AttackResult:
     certified_sets: tuple[int, ...] = ()
     certificate: str | None = None
     """The changes that the proof covers."""
+    conditions: tuple[str, ...] = ()
+    """What the proof assumes of the model's masks and other inputs."""
+    untried_rate: float = 0.0
+    """The share of sets that are neither certified nor broken, and on which a proof was not tried."""
     certificate_reason: str | None = None
     """Why there is no proof, or why it is weaker than it could be."""
     classes: tuple[ClassDrop, ...] = ()
@@ -119,12 +166,23 @@ class AttackResult:
     @property
     def name(self) -> str:
         """Such as `pgd:0.01`, `add:1` or `rotate`."""
-        budget = self.count if self.eps is None else f"{self.eps:.12g}"
-        return self.attack if budget is None else f"{self.attack}:{budget}"
+        return row_name(self.attack, self.count if self.eps is None else self.eps)
+
+    @property
+    def searched(self) -> bool:
+        """Whether the attack looked for the worst case."""
+        return self.method.startswith("search")
+
+    @property
+    def certified(self) -> float | None:
+        """The certified share of the sets, with labels or without."""
+        return self.certified_rate if self.certified_accuracy is None else self.certified_accuracy
 
 
 @dataclass(frozen=True, kw_only=True)
 class SetResult:
+    """One set before any attack."""
+
     set: int
     label: int | None
     prediction: int
@@ -145,14 +203,34 @@ class Saved:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscreteFeature:
+    """Features that hold a category: they never move, and a new element takes them from a real one."""
+
+    kind: str
+    """`id`, `one-hot` or `flag`."""
+    features: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnRandomness:
+    """What running a random model again does, with no attack. Attacked figures include this."""
+
+    flip_rate: float | None
+    accuracy: float | None
+    output_change: Summary | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PerturbResult(Result):
+    """What each attack did, and what is proved against it."""
+
     command: str = "perturb"
     task: Literal["classification", "regression", "embedding"]
     clean_accuracy: float | None
     misclassified: int | None
     """Sets that are wrong before any attack."""
     attacks: tuple[AttackResult, ...]
-    box: tuple[Interval, ...]
+    box: tuple[Span, ...]
     """For each feature, the range of added elements."""
     scale: tuple[float, ...]
     """For each feature, the unit of eps; 0 if it is frozen."""
@@ -162,3 +240,26 @@ class PerturbResult(Result):
     assumptions: tuple[str, ...] = ()
     """What every proved figure takes for granted."""
     saved: Saved | None = None
+    population_interval: Span | None = None
+    """95% confidence (Clopper-Pearson) for the clean accuracy on unseen sets."""
+    set_ids: tuple[int, ...] = ()
+    """The sets that were used, in the order of each attack's `outcomes`."""
+    randomness: OwnRandomness | None = None
+    attacked_inputs: tuple[str, ...] = ()
+    discrete_features: tuple[DiscreteFeature, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """What the attacks left alone, which limits what a passing gate means."""
+    doubts: tuple[Doubt, ...] = ()
+    """Guesses about the output and the labels, and conditions that the data contradicts."""
+
+    @property
+    def only_blind(self) -> bool:
+        """Whether attacks ran, and none of them looked at the model."""
+        ran = [attack for attack in self.attacks if attack.status != "skipped"]
+        return bool(ran) and not any(attack.searched for attack in ran)
+
+    def right_by_set(self, attack: AttackResult) -> dict[int, float]:
+        """For each set, the share of the attack's draws after which it is right; empty without `outcomes`."""
+        columns = zip(*attack.outcomes, strict=True)
+        shares = [sum(mark in ".+" for mark in marks) / len(marks) for marks in columns]
+        return dict(zip(self.set_ids, shares, strict=False))

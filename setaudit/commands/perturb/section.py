@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from setaudit.commands.gates import assuming
 from setaudit.commands.perturb.findings import most_damaging
-from setaudit.commands.perturb.result import AttackResult, FragileSet, Interval, PerturbResult, Summary
+from setaudit.commands.perturb.result import AttackResult, FragileSet, PerturbResult, Span, Summary
+from setaudit.distances.metric import Metric
 from setaudit.figures import MISSING, counted, lower, number, percent, upper
-from setaudit.proofs.proof import METRIC_NAMES
 from setaudit.report.document import (
     Block,
     Bullets,
@@ -26,6 +27,7 @@ _SHOWN = 5
 
 
 def section(result: PerturbResult) -> list[Block]:
+    """The blocks of the report."""
     ran = [attack for attack in result.attacks if attack.status != "skipped"]
     blocks: list[Block] = [Facts(list(_facts(result)))]
     if result.task == "classification":
@@ -34,19 +36,29 @@ def section(result: PerturbResult) -> list[Block]:
             _predictions(result),
             *_reasons(ran, lambda one: one.certificate_reason),
         ]
-    blocks += [*_curves(result)]
+    blocks += [*_ranking(result, ran), *_errors(ran), *_curves(result)]
     if ran:
         blocks += [Heading("Output change"), _changes(ran), *_reasons(ran, lambda one: one.allowance_reason)]
+    if grounds := [*_grounds(result, ran)]:
+        blocks += [Heading("What these figures rest on"), Bullets(grounds)]
     if worst := most_damaging(ran):
         blocks += _worst(worst, _namer(worst))
-    return [*blocks, Details("Methods, distances and assumptions", list(_details(result, ran)))]
+    return [*blocks, Details("Draws, distances and assumptions", list(_details(result, ran)))]
 
 
 def _facts(result: PerturbResult) -> Iterator[tuple[str, Cell]]:
-    yield "Task", result.task
+    threshold = result.settings.get("threshold")
+    yield "Task", result.task + ("" if threshold is None else f", class 1 above {threshold:g}")
     if result.misclassified is not None:
         wrong = counted(result.misclassified, "set")
         yield "Clean accuracy", f"{percent(result.clean_accuracy)} ({wrong} wrong before any attack)"
+        yield "On unseen sets", Marked(_interval(result.population_interval), evidence="estimated")
+    if (own := result.randomness) and own.output_change:
+        flips = "" if own.flip_rate is None else f"{percent(own.flip_rate)} flipped, "
+        text = f"{flips}mean output change {number(own.output_change.mean, 3)}, with no attack"
+        yield "Own randomness", Marked(text, evidence="observed")
+    if len(result.attacked_inputs) > 1:
+        yield "Attacked inputs", ", ".join(result.attacked_inputs)
     if radius := result.certified_radius:
         text = f"median {lower(radius.median, 3)}, largest {lower(radius.max, 3)}"
         yield "Certified radius", Marked(text, evidence="proved")
@@ -56,13 +68,19 @@ def _facts(result: PerturbResult) -> Iterator[tuple[str, Cell]]:
 
 
 def _name(attack: AttackResult) -> str:
-    budget = (
-        f"eps {attack.eps:g}" if attack.eps is not None else f"count {attack.count}" if attack.count else ""
-    )
-    return f"{attack.attack} {budget}".strip()
+    budgets = {"eps": attack.eps, "count": attack.count, "angle": attack.angle}
+    return " ".join([attack.attack, *(f"{key} {one:g}" for key, one in budgets.items() if one is not None)])
 
 
-def _interval(interval: Interval | None) -> str:
+def _grounds(result: PerturbResult, ran: Sequence[AttackResult]) -> Iterator[Cell]:
+    """How each search worked and what the proofs assume. These are never folded away."""
+    yield from _by_attack(ran, lambda one: f"{one.method}." if one.searched else None)
+    yield from result.caveats
+    conditions = dict.fromkeys(one for attack in ran for one in attack.conditions)
+    yield from assuming([*conditions | dict.fromkeys(one for one in result.assumptions if one[:1].islower())])
+
+
+def _interval(interval: Span | None) -> str:
     return f"{100 * interval[0]:.1f}-{100 * interval[1]:.1f}%" if interval else MISSING
 
 
@@ -71,34 +89,59 @@ def _predictions(result: PerturbResult) -> Table:
     columns: dict[str | Column, Callable[[AttackResult], str]] = {"attack": _name}
     if labelled:
         columns[Column("accuracy", "observed")] = lambda one: percent(one.accuracy)
-        columns[Column("95% interval", "estimated")] = lambda one: _interval(one.accuracy_interval)
+        columns[Column("on unseen sets", "estimated")] = lambda one: _interval(one.population_interval)
     columns[Column("flipped", "observed")] = lambda one: percent(one.flip_rate)
-    if not labelled:
-        columns[Column("95% interval", "estimated")] = lambda one: _interval(one.flip_rate_interval)
-    columns[Column("certified", "proved")] = lambda one: percent(_certified(one))
-    if not any(attack.flip_rate_interval for attack in result.attacks):
-        del columns[Column("95% interval", "estimated")]
+    columns[Column("certified", "proved")] = lambda one: percent(one.certified)
     rows: list[list[Cell]] = [[cell(attack) for cell in columns.values()] for attack in result.attacks]
     for row, attack in zip(rows, result.attacks, strict=True):
-        if attack.status != "ran":
-            row[0] = Marked(f"{_name(attack)} ({attack.status})", "warning")
+        if attack.status != "ran" or attack.doubts:
+            flaw = "unreliable" if attack.status == "ran" else attack.status
+            row[0] = Marked(f"{_name(attack)} ({flaw})", "warning")
     outcome = "stays right" if labelled else "keeps its prediction"
-    return Table(
-        list(columns), rows, f"A certified set {outcome} under any change within the attack's budget."
+    caption = f"A certified set {outcome} under any change within the attack's budget."
+    return Table(list(columns), rows, caption + " Intervals are at 95% confidence." * labelled)
+
+
+def _ranking(result: PerturbResult, ran: Sequence[AttackResult]) -> Iterator[Block]:
+    if not ran or ran[0].clean_auc is None:
+        return
+    figures = [("none", ran[0].clean_auc, ran[0].clean_rejection)]
+    figures += [(_name(one), one.auc or 0.0, one.rejection) for one in ran]
+    beyond = f"over {ran[0].classes[0].sets:,}"
+    yield Heading("Separation of the two classes", "observed")
+    yield Table(
+        ["attack", "AUC", "rejection"],
+        [
+            [name, number(auc), number(rejection, 3) if rejection else beyond]
+            for name, auc, rejection in figures
+        ],
+        f"Rejection is 1 over the share of class 0 that passes when {percent(result.settings['efficiency'])} "
+        "of class 1 does.",
     )
 
 
-def _certified(attack: AttackResult) -> float | None:
-    return attack.certified_rate if attack.certified_accuracy is None else attack.certified_accuracy
+def _errors(ran: Sequence[AttackResult]) -> Iterator[Block]:
+    if not ran or not ran[0].targets:
+        return
+    figures = [("none", one.target, one.clean_mae, one.clean_rmse) for one in ran[0].targets]
+    figures += [(_name(attack), one.target, one.mae, one.rmse) for attack in ran for one in attack.targets]
+    rows = [[name, str(target), number(mae, 3), number(rmse, 3)] for name, target, mae, rmse in figures]
+    table = Table(["attack", "target", "MAE", "RMSE"], rows)
+    yield Heading("Error of each target", "observed")
+    yield table if len(ran[0].targets) <= _SHOWN else Details(counted(len(ran[0].targets), "target"), [table])
+
+
+def _by_attack(attacks: Sequence[AttackResult], text_of: Callable[[AttackResult], str | None]) -> list[str]:
+    """Each text once, with the attacks that it applies to."""
+    names: dict[str, dict[str, None]] = {}
+    for attack in attacks:
+        if text := text_of(attack):
+            names.setdefault(text, {})[attack.attack] = None
+    return [f"{', '.join(these)}: {text}" for text, these in names.items()]
 
 
 def _reasons(attacks: Sequence[AttackResult], reason_of: Callable[[AttackResult], str | None]) -> list[Block]:
-    """Each reason once, with the attacks that it applies to."""
-    names: dict[str, dict[str, None]] = {}
-    for attack in attacks:
-        if reason := reason_of(attack):
-            names.setdefault(reason, {})[attack.attack] = None
-    items = [Marked(f"{', '.join(these)}: {reason}", "muted") for reason, these in names.items()]
+    items = [Marked(text, "muted") for text in _by_attack(attacks, reason_of)]
     return [Bullets(items)] if items else []
 
 
@@ -137,8 +180,8 @@ def _curves(result: PerturbResult) -> Iterator[Block]:
         elif clean is None:
             label, clean, attacked = "predictions kept", 1.0, [1 - (one.flip_rate or 0) for one in rows]
         series = [Series("attacked", x, [clean, *attacked], "observed")]
-        if any(_certified(one) is not None for one in rows):
-            series.append(Series("certified", x, [clean, *map(_certified, rows)], "proved"))
+        if any(one.certified is not None for one in rows):
+            series.append(Series("certified", x, [clean, *(one.certified for one in rows)], "proved"))
         yield Curves(
             title=f"{label.capitalize()} under {name}",
             x_label="count" if rows[0].eps is None else "eps",
@@ -209,14 +252,17 @@ def _details(result: PerturbResult, attacks: Sequence[AttackResult]) -> Iterator
                 ]
                 for attack, one in compared
             ],
-            f"Mean {METRIC_NAMES[first.metric]} distance from a set to its attacked form, "
+            f"Mean {Metric(first.metric).label} distance from a set to its attacked form, "
             f"and to others of its class, on {counted(first.sets, 'set')}.",
         )
-    if result.assumptions:
-        yield Bullets(result.assumptions)
+    if general := [one for one in result.assumptions if not one[:1].islower()]:
+        yield Bullets(general)
 
 
 def _method(attack: AttackResult) -> str:
     draws = f", {counted(attack.repeats, 'draw')}" if attack.repeats > 1 else ""
+    if interval := attack.accuracy_interval or attack.flip_rate_interval:
+        figure = "accuracy" if attack.accuracy_interval else "flip rate"
+        draws += f"; over all draws, the {figure} on these sets is {_interval(interval)} (estimated)"
     covers = f" The certificate holds if {attack.certificate}." if attack.certificate else ""
     return f"{_name(attack)}: {attack.method}{draws}.{covers}"

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from setaudit.arrays import Bools, Floats, Ints
-from setaudit.commands.domain import box_around
 from setaudit.commands.perturb.options import PerturbOptions
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
-from setaudit.errors import InputError
+from setaudit.doubts import Doubt
+from setaudit.figures import counted
 from setaudit.model.output import NO_CLASS, interpret
+from setaudit.search.features import domain_for
 from setaudit.search.goal import Goal
 from setaudit.search.verifier import Verifier
 from setaudit.threats.domain import Box
-from setaudit.threats.motions import coordinate_columns
 from setaudit.threats.space import Space
-from setaudit.threats.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from setaudit.model.runtime.model import Model
+    pass
 
 _CHUNK_VALUES = 1 << 19
 """Sets are attacked in chunks of about this many numbers, so that memory does not grow with their count."""
@@ -32,6 +31,8 @@ _CHUNK_VALUES = 1 << 19
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
+    """Some of the sets, to be attacked together."""
+
     positions: Ints
     sets: SetCollection
     """As vectors, rounded to the model's input type."""
@@ -39,16 +40,23 @@ class Chunk:
 
 
 class Setting:
+    """The model, the sets and the options of one run, with the clean outputs."""
+
     def __init__(self, session: Session, sets: SetCollection, options: PerturbOptions) -> None:
+        stated = session.domain(options, session.model.as_seen(sets))
         self.session, self.model, self.options = session, session.model, options
         self.sets = self.model.as_seen(sets)
         self.outputs = self.model.run(self.sets)
-        self.reading = interpret(self.model, sets, self.outputs, options.task)
+        self.reading = interpret(self.model, sets, self.outputs, options.task, options.threshold)
         self.output, self.labels = self.reading.output, self.reading.labels
+        frozen = options.frozen(sets.dim)
+        self.domain = domain_for(
+            self.model, self.sets, stated, options.scale, frozen, options.coordinates, options.angle
+        )
+        self.verifier = Verifier(self.model, self.domain)
         self.task = self.output  # TEMPORARY
-        stated = session.domain(options, self.sets).box
-        self.space = _space(self.model, self.sets, stated, options)
-        self.verifier = Verifier(self.model, self.space)
+        parts = {one.name: getattr(self.domain, one.name) for one in fields(self.domain)}  # TEMPORARY
+        self.space = Space(**parts | {"box": self.domain.region, "confined": self.domain.confined})
 
     @cached_property
     def finite(self) -> Bools:
@@ -68,6 +76,28 @@ class Setting:
         return None if self.labels is None else float(self.right.mean())
 
     @cached_property
+    def positive(self) -> Bools | None:
+        """Which sets are of class 1, if there are two classes and both occur."""
+        if self.labels is None or self.outputs.shape[1] > 2 or np.ptp(self.labels) == 0:
+            return None
+        return np.asarray(self.labels == 1)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether two runs on one set differ."""
+        return any(check.name == "repeatable" and check.status == "fail" for check in self.model.checks)
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """The guesses behind the figures, and a stated box that the data does not keep to."""
+        box, elements = self.domain.region, self.domain.elements
+        slack = self.domain.tolerance * np.maximum(np.abs(box.low), np.abs(box.high))
+        outside = np.count_nonzero(((elements < box.low - slack) | (elements > box.high + slack)).any(axis=1))
+        text = f"DATA has {counted(int(outside), 'element')} outside --box, where the attacks may not go."
+        doubt = Doubt(subject="box", text=text, remedy="Widen --box, or pass --box data.", withholds="pass")
+        return (*self.reading.doubts, *[doubt] * bool(outside))
+
+    @cached_property
     def rounding(self) -> Floats:
         return self.model.rounding(self.sets, self.outputs)
 
@@ -78,8 +108,8 @@ class Setting:
     @cached_property
     def box_of_proofs(self) -> Box | None:
         """A box that holds every set before and after any attack, if there is one."""
-        space = self.space
-        return space.box if space.confined and space.box.contains(space.elements) else None
+        box = self.domain.box
+        return box if box and box.contains(self.domain.elements) else None
 
     def flipped(self, predictions: Ints, positions: Any = slice(None)) -> Bools:
         """An output that is not finite never counts as the same prediction."""
@@ -100,47 +130,3 @@ class Setting:
         blocks = (sizes.cumsum() - sizes) * self.sets.dim // _CHUNK_VALUES
         for positions in np.split(np.arange(len(self.sets)), np.flatnonzero(np.diff(blocks)) + 1):
             yield self.chunk(positions)
-
-
-def _space(model: Model, sets: SetCollection, stated: Box | None, options: PerturbOptions) -> Space:
-    scale, around = _scale(options, sets), box_around(sets)
-    box, free = stated or around, scale > 0
-    return Space(
-        box=Box(np.where(free, box.low, around.low), np.where(free, box.high, around.high)),
-        confined=stated is not None,
-        scale=scale,
-        elements=sets.elements,
-        cast=lambda rows: model.as_seen(replace(sets, rows=rows)).rows,
-        coordinates=tuple(one for one in coordinate_columns(options.coordinates, sets.dim) if free[one]),
-        vocabulary=None if sets.tokens is None else Vocabulary(sets),
-        discrete=model.table is not None,
-    )
-
-
-def _scale(options: PerturbOptions, sets: SetCollection) -> Floats:
-    given = options.scale
-    if given is None:
-        scale = np.ones(sets.dim)
-    elif isinstance(given, str) and given.strip() == "data":
-        scale = sets.elements.std(axis=0) * (np.ptp(sets.elements, axis=0) > 0)
-    else:
-        scale = _listed_scale(given, sets.dim)
-    if beyond := [one for one in options.freeze if one >= sets.dim]:
-        raise InputError(f"--freeze {beyond[0]}: the elements have features 0 to {sets.dim - 1}.")
-    scale[list(options.freeze)] = 0
-    if not scale.any():
-        raise InputError("Every feature is frozen or has scale 0. Leave one free in --freeze and --scale.")
-    return scale
-
-
-def _listed_scale(given: Any, dim: int) -> Floats:
-    try:
-        scale = np.array(given.split(",") if isinstance(given, str) else given, dtype=np.float64)
-        scale = np.broadcast_to(scale, dim).copy()
-        if np.isfinite(scale).all() and (scale >= 0).all():
-            return scale
-    except (TypeError, ValueError):
-        pass
-    raise InputError(
-        f"--scale {given} does not fit. Give 'data', or {dim} numbers from 0 up, one per feature."
-    )

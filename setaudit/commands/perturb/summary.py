@@ -1,5 +1,6 @@
 """Turns a row's tally and certificates into its reported figures."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,33 +12,35 @@ from setaudit.commands.perturb.certificates import Certified
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.plan import Row, size_obstacle
 from setaudit.commands.perturb.result import (
+    OUTCOMES,
     Allowance,
     AttackResult,
     ClassDrop,
     Counterexample,
     FragileSet,
-    Interval,
     Summary,
+    TargetError,
 )
 from setaudit.commands.perturb.setting import Setting
+from setaudit.commands.perturb.statistics import auc, clopper_pearson, errors, false_positive_rate, wilson
 from setaudit.commands.perturb.tally import Tally
 from setaudit.figures import counted, number
 from setaudit.model.output import NO_CLASS
-from setaudit.proofs.certify.threats import Moved, Threat
-from setaudit.threats.budgets import Move
+from setaudit.threats.threat import Edit, Move, Rigid, Threat
 
 FRAGILE = 10
 EXAMPLE_VALUES = 20_000
 """The counterexamples of one row hold at most this many numbers, so that reports stay small."""
-_Z = 1.959964
 _NOT_VALID = "The changed sets were not valid inputs: they left --box, or became padding."
 
 
 def skipped(setting: Setting, row: Row, method: str, reason: str | None) -> AttackResult:
+    """The row of an attack that could not run."""
     return AttackResult(
         attack=row.name,
         eps=row.amount if row.attack.takes == "eps" else None,
         count=row.amount if row.attack.takes == "count" else None,
+        angle=setting.options.angle if isinstance(row.budget, Rigid) and row.budget.proper else None,
         status="skipped",
         reason=reason,
         method=method,
@@ -49,6 +52,7 @@ def skipped(setting: Setting, row: Row, method: str, reason: str | None) -> Atta
 
 
 def summarise(tally: Tally, method: str, certified: Certified, constants: Constants) -> AttackResult:
+    """The row of an attack that was tried on every set."""
     setting, row = tally.setting, tally.row
     untouched = int(np.count_nonzero(~tally.applied.all(axis=0) & setting.finite))
     reason = (size_obstacle(row.budget, setting) or _NOT_VALID) if untouched else None
@@ -66,39 +70,42 @@ def summarise(tally: Tally, method: str, certified: Certified, constants: Consta
         fragile=_fragile(tally),
         counterexamples=_counterexamples(tally),
         **_predictions(tally, certified),
-        **_errors(tally),
+        **grades(setting, tally.outputs),
         **_allowances(tally, constants),
-        **_certificates(setting, row.threat, certified),
+        **_certificates(setting, row.budget, certified),
     )
 
 
 def summary_of(values: Floats) -> Summary | None:
+    """The mean, median and largest of the finite values."""
     finite = values[np.isfinite(values)]
     if not len(finite):
         return None
     return Summary(mean=float(finite.mean()), median=float(np.median(finite)), max=float(finite.max()))
 
 
-def wilson(outcomes: Bools) -> Interval:
-    """A 95% interval for the mean of independent trials. It is on the safe side when their chances differ."""
-    share, weight = float(outcomes.mean()), _Z**2 / outcomes.size
-    centre = (share + weight / 2) / (1 + weight)
-    radius = float(np.sqrt(weight * share * (1 - share) + weight**2 / 4)) / (1 + weight)
-    return max(0.0, min(share, centre - radius)), min(1.0, max(share, centre + radius))
-
-
 def _predictions(tally: Tally, certified: Certified) -> dict[str, Any]:
-    setting, random = tally.setting, tally.row.attack.random and not tally.row.attack.search
+    setting = tally.setting
     if not setting.output.classifies:
         return {}
     flipped = setting.flipped(tally.predictions)
+    right = ~flipped if setting.labels is None else tally.predictions == setting.labels
+    marks = np.where(setting.right, flipped, np.where(right, 4, 2 + flipped))
+    outcomes = tuple("".join(draw) for draw in np.array(list(OUTCOMES))[marks].tolist())
+    return {"outcomes": outcomes, **rates(setting, tally.row, outcomes, certified.sets)}
+
+
+def rates(setting: Setting, row: Row, outcomes: Sequence[str], certified: Bools | None) -> dict[str, Any]:
+    """The figures that follow from each set's outcome."""
+    marks, random = np.array([list(draw) for draw in outcomes]), row.attack.random and not row.attack.search
+    flipped, right = np.isin(marks, list("x~+")), np.isin(marks, list(".+"))
     figures = {"flip_rate": float(flipped.mean()), "flip_rate_interval": wilson(flipped) if random else None}
     if setting.labels is None:
         return figures
-    right = tally.predictions == setting.labels
     return figures | {
         "accuracy": float(right.mean()),
         "accuracy_interval": wilson(right) if random else None,
+        "population_interval": clopper_pearson(float(right.mean()), len(setting.sets)),
         "accuracy_drop": float((setting.right.sum() * len(right) - right.sum()) / right.size),
         "broken_rate": float(flipped[:, setting.right].mean()) if setting.right.any() else None,
         "classes": tuple(
@@ -107,7 +114,7 @@ def _predictions(tally: Tally, certified: Certified) -> dict[str, Any]:
     }
 
 
-def _class(setting: Setting, label: int, right: Bools, certified: Certified) -> ClassDrop:
+def _class(setting: Setting, label: int, right: Bools, certified: Bools | None) -> ClassDrop:
     members, names = np.asarray(setting.labels == label), setting.sets.class_names or ()
     return ClassDrop(
         label=label,
@@ -115,17 +122,40 @@ def _class(setting: Setting, label: int, right: Bools, certified: Certified) -> 
         sets=int(members.sum()),
         clean_accuracy=float(setting.right[members].mean()),
         accuracy=float(right[:, members].mean()),
-        certified_accuracy=None if certified.sets is None else float(certified.sets[members].mean()),
+        certified_accuracy=None if certified is None else float(certified[members].mean()),
     )
 
 
-def _errors(tally: Tally) -> dict[str, Any]:
-    setting = tally.setting
-    if setting.reading.targets is None:
+def grades(setting: Setting, attacked: Floats | None) -> dict[str, Any]:
+    """The AUC and rejection or the errors, before the attack and on the `[draws, sets, width]` outputs."""
+    if attacked is None:
         return {}
-    clean = ((setting.outputs - setting.reading.targets) ** 2).sum(axis=1)
-    errors = {"clean_error": np.sqrt(clean.mean()), "error": np.sqrt(tally.squared_error.mean())}
-    return {name: float(error) if np.isfinite(error) else None for name, error in errors.items()}
+    figures: dict[str, Any] = {}
+    by_target = []
+    for prefix, outputs in (("clean_", setting.outputs[None]), ("", attacked)):
+        if (positive := setting.positive) is not None:
+            with np.errstate(invalid="ignore"):
+                draws = setting.output.signal(outputs)
+            passing = np.mean(
+                [false_positive_rate(one, positive, setting.options.efficiency) for one in draws]
+            )
+            figures[f"{prefix}auc"] = float(np.mean([auc(one, positive) for one in draws]))
+            figures[f"{prefix}false_positive_rate"] = float(passing)
+            figures[f"{prefix}rejection"] = float(1 / passing) if passing else None
+        if (targets := setting.reading.targets) is not None:
+            absolute, squared = errors(outputs, targets)
+            given = np.isfinite(targets).any(axis=0)
+            figures[f"{prefix}error"] = _finite(np.linalg.norm(squared[given])) if given.any() else None
+            by_target += [map(_finite, absolute), map(_finite, squared)]
+    figures["targets"] = tuple(
+        TargetError(target=index, clean_mae=one[0], clean_rmse=one[1], mae=one[2], rmse=one[3])
+        for index, one in enumerate(zip(*by_target, strict=True))
+    )
+    return figures
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if np.isfinite(value) else None
 
 
 def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
@@ -144,25 +174,32 @@ def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
     return {"allowed_change": summary_of(least), "allowances": tuple(allowances), "allowance_reason": None}
 
 
-def _certificates(setting: Setting, threat: Threat | None, certified: Certified) -> dict[str, Any]:
-    if threat is None or certified.sets is None or certified.by_lipschitz is None:
+def _certificates(setting: Setting, threat: Threat, certified: Certified) -> dict[str, Any]:
+    if certified.sets is None or certified.by_lipschitz is None:
         return {"certificate_reason": certified.reason}
+    share, labelled = float(certified.sets.mean()), setting.labels is not None
+    untried = getattr(certified, "untried", None)  # TEMPORARY
     return {
-        "certified_rate" if setting.labels is None else "certified_accuracy": float(certified.sets.mean()),
+        "certified_accuracy" if labelled else "certified_rate": share,
+        "certified_population_interval": clopper_pearson(share, len(setting.sets)) if labelled else None,
         "certified_by_lipschitz": float(certified.by_lipschitz.mean()),
         "certified_sets": tuple(setting.sets.ids[certified.sets].tolist()),
-        "certificate": _in_words(threat, setting),
+        "certificate": in_words(threat, setting),
+        "conditions": getattr(certified, "conditions", setting.model.structure.assumptions),  # TEMPORARY
+        "untried_rate": 0.0 if untried is None else float(untried.mean()),
         "certificate_reason": certified.reason,
     }
 
 
-def _in_words(threat: Threat, setting: Setting) -> str:
-    if isinstance(threat, Moved):
+def in_words(threat: Threat, setting: Setting) -> str | None:
+    """The changes that a certificate against `threat` covers."""
+    if isinstance(threat, Move):
         inside = "" if setting.box_of_proofs is None else " and stays in the box"
         return f"every element moves at most {number(threat.radius)}{inside}"
-    source = "the data's tokens" if setting.space.vocabulary else "the box"
-    count = max(threat.dropped, threat.added)
-    subject = "any one element is" if count == 1 else f"any {count:,} elements are"
+    if not isinstance(threat, Edit):
+        return None
+    source = "the data's tokens" if setting.domain.vocabulary else "the box"
+    subject = "any one element is" if threat.count == 1 else f"any {threat.count:,} elements are"
     if threat.dropped:
         return f"{subject} replaced from {source}" if threat.added else f"{subject} removed"
     return f"{subject} added from {'the set itself' if threat.copies else source}"
@@ -179,14 +216,18 @@ def _fragile(tally: Tally) -> tuple[FragileSet, ...]:
 
 
 def _about(tally: Tally, position: int, draw: int) -> dict[str, Any]:
-    setting, change, attacked = tally.setting, tally.change[draw, position], tally.predictions[draw, position]
+    return about(tally.setting, position, tally.predictions[draw, position], tally.change[draw, position])
+
+
+def about(setting: Setting, position: int, attacked: int, change: float) -> dict[str, Any]:
+    """The fields of a `FragileSet`."""
     classifies = setting.output.classifies
     return {
         "set": int(setting.sets.ids[position]),
         "label": None if setting.labels is None else int(setting.labels[position]),
         "prediction": int(setting.predictions[position]) if classifies else None,
         "attacked_prediction": int(attacked) if classifies and attacked != NO_CLASS else None,
-        "output_change": float(change) if np.isfinite(change) else None,
+        "output_change": _finite(change),
     }
 
 
@@ -198,9 +239,9 @@ def _counterexamples(tally: Tally) -> tuple[Counterexample, ...]:
             continue
         room -= before.size + after.size
         tokens = None
-        if vocabulary := setting.space.vocabulary:
+        if vocabulary := setting.domain.vocabulary:
             places, are_tokens = vocabulary.find(after)
             tokens = tuple(vocabulary.ids[places].tolist()) if are_tokens.all() else None
-        about = _about(tally, position, draw)
-        found.append(Counterexample(**about, before=rows_of(before), after=rows_of(after), tokens=tokens))
+        known = _about(tally, position, draw)
+        found.append(Counterexample(**known, before=rows_of(before), after=rows_of(after), tokens=tokens))
     return tuple(found)

@@ -1,19 +1,29 @@
 """Keeps a few numbers for each set and draw of one row, and the few worst sets themselves."""
 
+from __future__ import annotations
+
+from functools import cached_property
+
 import numpy as np
 
 from setaudit.arrays import Bools, Floats
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.plan import Row
+from setaudit.commands.perturb.result import ClassDistance
 from setaudit.commands.perturb.setting import Chunk, Setting
-from setaudit.commands.perturb.within_class import WithinClass
+from setaudit.distances.metric import Metric
+from setaudit.distances.single import set_distance
 from setaudit.errors import InternalError
 from setaudit.model.output import NO_CLASS
 from setaudit.options.common import SET_METRICS
 from setaudit.search.verifier import Replay
+from setaudit.threats.threat import Edit, Threat
 
 EXAMPLES = 3
 _ARITHMETIC = 1 + 1e-9
+MOST_SETS, PARTNERS = 32, 4
+_HAUSDORFF_WORK, _TRANSPORT_WORK = 6e7, 2e7
+"""The sample of `WithinClass` shrinks until its cost matrices hold about this many numbers."""
 
 
 class Tally:
@@ -26,7 +36,10 @@ class Tally:
         shape = draws, len(setting.sets)
         self.applied, self.changed = np.zeros((2, *shape), dtype=bool)
         self.predictions = np.full(shape, NO_CLASS)
-        self.change, self.damage, self.squared_error = np.zeros((3, *shape))
+        self.change, self.damage = np.zeros((2, *shape))
+        graded = setting.positive is not None or setting.reading.targets is not None
+        self.outputs = np.zeros((*shape, setting.outputs.shape[1])) if graded else None
+        """The attacked outputs, if the AUC or an error is read from them."""
         self.distance = {metric: np.full(shape, np.nan) for metric in SET_METRICS}
         self.allowed = {metric: np.full(shape, np.nan) for metric in SET_METRICS}
         self.constant: dict[str, float] = {}
@@ -50,8 +63,8 @@ class Tally:
             change = np.linalg.norm(replay.outputs - chunk.goal.clean, axis=1)
             self.damage[at] = chunk.goal.damage(replay.outputs, np.arange(len(chunk.sets)))
         self.change[at] = np.where(np.isfinite(change), change, np.inf)
-        if (targets := setting.reading.targets) is not None:
-            self.squared_error[at] = ((replay.outputs - targets[chunk.positions]) ** 2).sum(axis=1)
+        if self.outputs is not None:
+            self.outputs[at] = replay.outputs
         self._record_allowances(draw, chunk, replay)
         self._keep_worst(draw, chunk, replay)
         if draw == 0:
@@ -89,7 +102,7 @@ class Tally:
         for index in np.flatnonzero(covered & setting.model.covers(replay.sets)).tolist():
             before, after, position = chunk.sets[index], replay.sets[index], chunk.positions[index]
             proofs = self._constants.between(len(before), len(after))
-            distances = self.row.budget.distances(before, after, setting.space) if proofs else {}
+            distances = self.row.budget.distances(before, after, setting.domain) if proofs else {}
             for metric, proof in proofs.items():
                 assert proof.upper is not None
                 allowed = proof.upper * distances[metric] * _ARITHMETIC
@@ -111,3 +124,57 @@ class Tally:
                 f"{self.row.name} moved the output of set {chunk.sets.ids[index]} by {change:.6g}, "
                 f"and the proved {metric} bound allows {allowed:.6g}. Do not rely on that bound."
             )
+
+
+class WithinClass:
+    """How far an attack moves a set, against how far it is from others of its class, on a seeded sample."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self.metric = (
+            setting,
+            Metric.for_pools([pool.kind for pool in setting.model.structure.pools]),
+        )
+        self._partners: dict[int, list[int]] = {}
+        if (labels := setting.sets.labels) is None:
+            return
+        rng, sizes = np.random.default_rng(setting.options.seed), setting.sets.sizes
+        cost = PARTNERS * float(np.mean(sizes.astype(float) ** 2)) * (1 + setting.sets.dim / 50)
+        for position in rng.permutation(len(labels))[
+            : int(min(MOST_SETS, (_HAUSDORFF_WORK if self.metric.ignores_counts else _TRANSPORT_WORK) / cost))
+        ].tolist():
+            others = np.setdiff1d(np.flatnonzero(labels == labels[position]), position)
+            if len(others):
+                self._partners[position] = rng.permutation(others)[:PARTNERS].tolist()
+
+    def samples(self, position: int) -> bool:
+        return position in self._partners
+
+    def moved(self, before: Floats, after: Floats, budget: Threat) -> float:
+        """For one element more or less, Proposition 3.6 is the exact EMD."""
+        if self.metric.averages and isinstance(budget, Edit) and budget.added + budget.dropped == 1:
+            return budget.distances(before, after, self._setting.domain)[self.metric]
+        return set_distance(before, after, self.metric).value
+
+    def compare(self, moved: dict[int, float]) -> tuple[ClassDistance, ...]:
+        if not moved:
+            return ()
+        own, others = np.array([(value, self._spread[position]) for position, value in moved.items()]).T
+        distance = ClassDistance(
+            metric=str(self.metric),
+            sets=len(own),
+            perturbation=float(own.mean()),
+            within_class=float(others.mean()),
+            difference=float((own - others).mean()),
+            deviation=float((own - others).std()),
+        )
+        return (distance,)
+
+    @cached_property
+    def _spread(self) -> dict[int, float]:
+        sets = self._setting.sets
+        return {
+            position: float(
+                np.mean([set_distance(sets[position], sets[one], self.metric).value for one in others])
+            )
+            for position, others in self._partners.items()
+        }
