@@ -2,15 +2,15 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from setaudit.model.graph import size as sizes
 from setaudit.model.graph.shaping import broadcast_shapes, expand, reshape, squeeze, unsqueeze, volume
-from setaudit.model.graph.size import Dim
+from setaudit.model.graph.size import Dim, Size, traced
 from setaudit.model.graph.tensor import Kind, Tensor, constant, dims, lift, numbers, opaque
+from setaudit.model.graph.trace import UnsupportedError
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import BINARY, REDUCTIONS
 from setaudit.network.functions import FUNCTIONS
@@ -27,6 +27,7 @@ ON_SIZES: dict[str, Callable[[Dim, Dim], Any]] = {
     "lt": sizes.less,
     "le": lambda a, b: not sizes.less(b, a),
     "floor_divide": sizes.floor_divide,
+    "trunc_divide": sizes.truncated_divide,
 }
 
 
@@ -35,7 +36,10 @@ def _is_plain(x: Tensor) -> bool:
 
 
 def _is_whole(x: Tensor) -> bool:
-    return x.is_constant and (x.kind != "float" or not _is_plain(x) or bool(np.all(np.isin(x.value % 1, 0))))
+    if not x.is_constant or x.kind != "float":
+        return x.is_constant
+    plain = x.value if _is_plain(x) else np.array([one for one in x.value.flat if not isinstance(one, Size)])
+    return bool(np.all(np.isfinite(plain) & (plain == np.trunc(plain))))
 
 
 def _on_sizes(kind: str, a: Tensor, b: Tensor, result: Kind) -> Tensor:
@@ -82,12 +86,15 @@ def divide_whole(left: Any, right: Any, rounding: str) -> Tensor:
     """The quotient rounded by `floor` or `trunc`."""
     a, b = lift(left), lift(right)
     kind: Kind = "float" if "float" in (a.kind, b.kind) else "int"
-    if kind == "int" and a.is_constant and b.is_constant and not (_is_plain(a) and _is_plain(b)):
-        return _on_sizes("floor_divide", a, b, kind)
+    if kind == "int" and a.is_constant and b.is_constant:
+        return _on_sizes(f"{rounding}_divide", a, b, kind)
     return relabel(unary(rounding, div(a, b)), kind)
 
 
 def remainder(a: Any, b: Any, rounding: str) -> Tensor:
+    """What `divide_whole` leaves over."""
+    if _is_plain(lift(b)) and not np.isfinite(lift(b).value).all():
+        raise UnsupportedError("takes a remainder by a number that is not finite")
     return sub(a, mul(divide_whole(a, b, rounding), b))
 
 
@@ -114,9 +121,12 @@ def unary(kind: str, x: Tensor, *params: Any) -> Tensor:
 
 
 def power(x: Any, exponent: Any) -> Tensor:
+    """`x ** exponent`, for a constant exponent or a positive constant `x`."""
     x, exponent = lift(x), lift(exponent)
     if _is_plain(exponent):
         return unary("power", x, exponent)
+    if not (x.is_constant and np.all(numbers(x) > 0)):
+        raise UnsupportedError("raises a number that may not be positive to a computed power")
     return unary("exp", mul(exponent, np.log(numbers(x))))
 
 
@@ -127,7 +137,7 @@ def clip(x: Tensor, low: Any, high: Any) -> Tensor:
 
 def where(condition: Tensor, left: Any, right: Any) -> Tensor:
     a, b = lift(left), lift(right)
-    kind: Kind = "float" if "float" in (a.kind, b.kind) else a.kind
+    kind: Kind = "float" if "float" in (a.kind, b.kind) else a.kind if a.kind == b.kind else "int"
     if condition.is_constant and a.is_constant and b.is_constant:
         return constant(np.where(numbers(condition), a.value, b.value), kind)
     return Tensor("where", (condition, a, b), broadcast_shapes(condition.shape, a.shape, b.shape), kind)
@@ -160,7 +170,9 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int] | None, keep: bool) -> Tens
     result: Kind = "float" if kind in ("mean", "logsumexp", "norm") else x.kind
     result = "int" if (result, kind) == ("bool", "sum") else result
     shape = tuple(1 if axis in chosen else dim for axis, dim in enumerate(x.shape))
-    if kind == "max" and (last := _last_set_index(x)) is not None:
+    if any(x.shape[axis] == 0 for axis in chosen) and kind not in ("sum", "product"):
+        raise UnsupportedError("reduces an empty axis")
+    if kind == "max" and volume(shape) == 1 and (last := _last_set_index(x)) is not None:
         reduced = expand(constant(last), shape)
     elif _is_plain(x) or (x.is_constant and kind in ("sum", "product")):
         value = x.value.astype(np.int64) if x.kind == "bool" else x.value
@@ -176,9 +188,14 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int] | None, keep: bool) -> Tens
 
 def _last_set_index(x: Tensor) -> int | None:
     """The largest entry of a batch vector, which is known from the number of sets."""
-    while x.op in ("copy", "reshape"):
+    return _before(x, "reshape", "transpose", "expand").attrs.get("last_set")
+
+
+def _before(x: Tensor, *moves: str) -> Tensor:
+    """The tensor that `x` is made from by copies and these primitives alone."""
+    while x.op == "copy" or x.op in moves:
         x = x.inputs[0]
-    return x.attrs.get("last_set")
+    return x
 
 
 def variance(x: Tensor, axes: Sequence[int] | None, correction: float, keep: bool) -> Tensor:
@@ -202,21 +219,20 @@ def sort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
 
 def in_any_order(x: Tensor, axis: int) -> Tensor:
     """The entries of `x` in an order that the runtime chooses. Only a reduction over them has a meaning."""
-    shuffled = opaque([x], x.shape, x.kind, "returns its values in no set order")
-    return replace(shuffled, attrs={**shuffled.attrs, "shuffles": x.axis(axis)})
+    reason = "returns its values in no set order"
+    return opaque([x], x.shape, x.kind, reason, known_shape=True, shuffles=x.axis(axis))
 
 
 def _in_order(x: Tensor, axes: Sequence[int]) -> Tensor:
     """What to reduce over these axes in place of `x`."""
-    source = x
-    while source.op == "copy":
-        source = source.inputs[0]
+    source = _before(x)
     return source.inputs[0] if source.attrs.get("shuffles") in axes else x
 
 
 def choice(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """Indices that were chosen by comparing the entries of `x`."""
-    return opaque([x], shape, "int", "makes a hard choice (TopK, sort or argmax indices)", discontinuous=True)
+    reason = "makes a hard choice (TopK, sort or argmax indices)"
+    return opaque([x], shape, "int", reason, discontinuous=True, known_shape=True)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -226,7 +242,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return squeeze(matmul(unsqueeze(a, [0]), b), [-2 if b.rank > 1 else -1])
     if b.rank == 1:
         return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
-    broadcast_shapes(a.shape[-1:], b.shape[-2:-1])
+    if traced(a.shape[-1]) != traced(b.shape[-2]):
+        raise UnsupportedError("has inputs whose shapes do not fit together")
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     return Tensor("matmul", (a, b), shape, "float")
 
@@ -236,5 +253,29 @@ def scatter(kind: str, base: Tensor, index: Tensor, source: Tensor, include_base
 
     `kind` is a reduction, or `assign`.
     """
+    if broadcast_shapes(index.shape, source.shape)[1:] != base.shape[1:]:
+        raise UnsupportedError("writes into part of a tensor, which has no rule")
+    if _is_primed(kind, base, index, source):
+        base = _before(base).inputs[0]
     attrs = {"kind": kind, "include_base": include_base and kind != "assign"}
     return Tensor("scatter", (base, index, source), base.shape, base.kind, attrs)
+
+
+def _is_primed(kind: str, base: Tensor, index: Tensor, source: Tensor) -> bool:
+    """Whether `base` is a max pool, by the same batch vector, of the least entry of all of `source`.
+
+    torch_geometric starts a max pool so, and a min pool likewise. No set's own maximum is below that entry.
+    """
+    first = _before(base)
+    if (
+        kind not in ("max", "min")
+        or first.op != "scatter"
+        or first.attrs != {"kind": kind, "include_base": True}
+    ):
+        return False
+    rows, fill = (_before(x, "reshape", "transpose", "expand") for x in first.inputs[1:])
+    same_rows = rows is _before(index, "reshape", "transpose", "expand") and _last_set_index(rows) is not None
+    opposite = (
+        fill.op == "reduce" and {fill.attrs["kind"], kind} == {"max", "min"} and volume(fill.shape) == 1
+    )
+    return same_rows and opposite and _before(fill.inputs[0], "reshape") is _before(source, "reshape")

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from functools import reduce as fold
 from typing import Any
 
+import numpy as np
+
 from setaudit.model.graph import arithmetic as ar
 from setaudit.model.graph import shaping as sh
-from setaudit.model.graph.size import Dim, Size, traced
-from setaudit.model.graph.tensor import Tensor, constant, opaque
+from setaudit.model.graph.size import Dim, Size, pinned, traced
+from setaudit.model.graph.tensor import Tensor, numbers, opaque
 from setaudit.model.graph.trace import UnsupportedError, current
 
 
@@ -84,7 +86,7 @@ def group_norm(x: Tensor, groups: Dim, weight: Tensor | None, bias: Tensor | Non
 def in_training(x: Tensor, layer: str) -> Tensor:
     """The output of a Dropout or BatchNorm that was left in training mode."""
     current().training.append(f"{layer} node {current().node}")
-    return opaque([x], x.shape, x.kind, f"is a {layer} left in training mode")
+    return opaque([x], x.shape, x.kind, f"is a {layer} left in training mode", known_shape=True)
 
 
 def hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
@@ -98,7 +100,7 @@ def top_k(x: Tensor, k: Dim, axis: int, largest: bool, ordered: bool) -> tuple[T
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     """Scaled dot-product attention. A boolean mask marks the keys that take part; a float one is added."""
-    scale = 1 / math.sqrt(traced(query.shape[-1])) if scale is None else scale
+    scale = 1 / math.sqrt(pinned(query.shape[-1])) if scale is None else scale
     scores = ar.mul(ar.matmul(query, sh.swap(key, -1, -2)), scale)
     if mask is not None:
         scores = ar.where(mask, scores, -math.inf) if mask.kind == "bool" else ar.add(scores, mask)
@@ -114,7 +116,7 @@ def scatter_along(
 
 def gather_elements(x: Tensor, index: Tensor) -> Tensor:
     """`out[i, j] = x[index[i, j], j]` and the like, which has a shape but no rule."""
-    return opaque([x, index], index.shape, x.kind, "picks entries by computed indices")
+    return opaque([x, index], index.shape, x.kind, "picks entries by computed indices", known_shape=True)
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
@@ -148,6 +150,8 @@ def _letters(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
 def _contract(a: Tensor, left: str, b: Tensor, right: str, needed: str) -> tuple[Tensor, str]:
     inner = [letter for letter in left if letter in right and letter not in needed]
     outer = [letter for letter in dict.fromkeys(left + right) if letter not in inner]
+    if any(traced(a.shape[left.index(letter)]) != traced(b.shape[right.index(letter)]) for letter in inner):
+        raise UnsupportedError("is an einsum that broadcasts a summed axis")
 
     def arranged(x: Tensor, letters: str) -> Tensor:
         moved = sh.transpose(x, [letters.index(letter) for letter in outer + inner if letter in letters])
@@ -163,8 +167,13 @@ def combine(kind: str, operands: Sequence[Tensor]) -> Tensor:
 
 
 def never(x: Tensor) -> Tensor:
-    """The answer to "is this NaN or infinite?" in real arithmetic."""
-    return sh.expand(constant(False), x.shape)
+    """A test for NaN or infinity. Analysis takes it for false only where it can show that `x` is finite."""
+    if x.kind != "float" or (x.is_constant and np.isfinite(numbers(x)).all()):
+        return sh.fill(x.shape, False)
+    reason = "tests for NaN or infinity in a value that may not be finite"
+    if x.is_constant:
+        raise UnsupportedError(reason)
+    return opaque([x], x.shape, "bool", reason, discontinuous=True, known_shape=True, false_if_finite=True)
 
 
 def either_branch(first: Tensor, second: Tensor) -> Tensor:

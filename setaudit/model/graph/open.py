@@ -17,6 +17,7 @@ _FORMATS = "Give an ONNX, TorchScript or torch.export (.pt2) file."
 
 
 def open_model(path: Path) -> Source:
+    """The model in this file, whatever the file is named."""
     try:
         with path.open("rb") as stream:
             start = stream.read(16)
@@ -40,10 +41,10 @@ def _checkpoint(path: Path) -> InputError:
 def _open_archive(path: Path) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = {name.partition("/")[2] for name in archive.namelist()}
+            names = {name.split("/", 1)[-1] for name in archive.namelist()}
     except (zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{path}: is a truncated or damaged archive. Copy or export it again.") from error
-    if "archive_format" in names:
+    if names & {"archive_format", "serialized_exported_program.json"}:
         _require_torch(f"{path}: reading a torch.export file")
         from setaudit.model.graph.aten.exported import ExportedSource
 
@@ -67,8 +68,9 @@ def _open_onnx(path: Path) -> Source:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from setaudit.model.graph.onnx.source import OnnxSource
+    from setaudit.model.graph.onnx.source import OnnxSource, require_runnable_size
 
+    require_runnable_size(path, path.stat().st_size)
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:

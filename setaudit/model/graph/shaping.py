@@ -61,7 +61,10 @@ def squeeze(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    """`x` with its axes in this order."""
     order = [x.axis(axis) for axis in order]
+    if order == list(range(x.rank)):
+        return x
     if x.is_constant:
         return constant(x.value.transpose(order), x.kind)
     return Tensor("transpose", (x,), tuple(x.shape[axis] for axis in order), x.kind, {"order": order})
@@ -111,17 +114,19 @@ def narrow(x: Tensor, axis: int, start: Dim | None, stop: Dim | None, step: int 
         return x
     if x.is_constant:
         return take(x, constant(np.arange(pinned(start), pinned(stop))), axis)
-    shape = (*x.shape[:axis], stop - start if traced(stop - start) > 0 else 0, *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], stop - sizes.minimum(start, stop), *x.shape[axis + 1 :])
     return Tensor("narrow", (x,), shape, x.kind, {"axis": axis, "start": start, "stop": stop})
 
 
 def _limit(limit: Dim, length: Dim) -> Dim:
     if limit == length or traced(limit) >= _END:
         return length
+    if traced(limit) <= -_END:
+        return 0
     if isinstance(length, Size) and limit == traced(length):
         current().bake_size()
         return length
-    if traced(limit) < 0:
+    if sizes.minimum(limit, 0) != 0:
         return length - sizes.minimum(-limit, length)
     return sizes.minimum(limit, length)
 
@@ -179,13 +184,15 @@ def pad(x: Tensor, axis: int, before: int, after: int, value: Any) -> Tensor:
     def border(length: int) -> Tensor:
         return fill([*x.shape[:axis], max(length, 0), *x.shape[axis + 1 :]], value, x.kind)
 
-    kept = narrow(x, axis, max(-before, 0), after if after < 0 else None)
-    return concat([border(before), kept, border(after)], axis)
+    padded = concat([border(before), x, border(after)], axis)
+    return narrow(padded, axis, max(-before, 0), after if after < 0 else None)
 
 
 def arange(start: Any, stop: Any, step: Any) -> Tensor:
     if not any(isinstance(limit, Size) for limit in (start, stop, step)):
         return constant(np.arange(start, stop, step))
+    if not all(isinstance(limit, Size) or limit % 1 == 0 for limit in (start, stop, step)):
+        raise UnsupportedError("counts in fractions up to the set size, which has no rule")
     if start == 0 and step == 1:
         return Tensor("positions", (), (stop,), "int")
     count = sizes.exact_quotient(stop - start, step)

@@ -49,10 +49,12 @@ Dim: TypeAlias = int | Size
 
 
 def set_size(n: int) -> Size:
+    """The set size itself, traced at `n`."""
     return Size((0, 1), n)
 
 
 def degree(dim: Dim) -> int:
+    """The highest power of the set size."""
     return len(_terms(dim)) - 1
 
 
@@ -80,8 +82,18 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
 
 
 def floor_divide(a: Dim, b: Dim) -> Dim:
+    """`a / b`, rounded down."""
     quotient = exact_quotient(a, b)
     return pinned(a) // pinned(b) if quotient is None else quotient
+
+
+def truncated_divide(a: Dim, b: Dim) -> Dim:
+    """`a / b`, rounded towards 0."""
+    quotient = exact_quotient(a, b)
+    if quotient is not None:
+        return quotient
+    top, bottom = pinned(a), pinned(b)
+    return top // bottom if top * bottom > 0 else -(-top // bottom)
 
 
 def always_positive(dim: Dim, least: int = 1) -> bool:
@@ -90,6 +102,7 @@ def always_positive(dim: Dim, least: int = 1) -> bool:
 
 
 def less(a: Dim, b: Dim) -> bool:
+    """`a < b`, pinning the size unless the answer is the same for every size."""
     gap = b - a
     for least in (1, 2):  # a test that only singles out n = 1 does not pin the size
         if always_positive(gap, least) or always_positive(1 - gap, least):
@@ -99,6 +112,7 @@ def less(a: Dim, b: Dim) -> bool:
 
 
 def equal(a: Dim, b: Dim) -> bool:
+    """`a == b`, pinning the size as `less` does."""
     return not less(a, b) and not less(b, a)
 
 
@@ -107,13 +121,14 @@ def minimum(a: Dim, b: Dim) -> Dim:
     low, high = sorted((a, b), key=traced)
     if always_positive(high - low + 1):
         return low
-    if isinstance(low, int) and _terms(high) == (0, 1):
-        current().least_size = max(current().least_size, low)
+    if _terms(gap := high - low)[1:] == (1,):
+        current().least_size = max(current().least_size, -_terms(gap)[0])
         return low
     return b if less(b, a) else a
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    """The larger value, pinning the size as `less` does."""
     if always_positive(a - b + 1) or always_positive(b - a + 1):
         return a if always_positive(a - b + 1) else b
     return b if less(a, b) else a

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -28,6 +28,11 @@ class Tensor:
     kind: Kind
     attrs: Mapping[str, Any] = field(default_factory=dict, repr=False)
     name: str = field(default_factory=lambda: current().node)
+    guess: Tensor | None = field(default=None, repr=False)
+    """An opaque tensor that this one rests on, whose shape was only guessed. Analysis blocks at it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "guess", self.guess or _guess_among(self.inputs))
 
     @property
     def rank(self) -> int:
@@ -58,6 +63,7 @@ class Graph:
 
 
 def constant(value: Any, kind: Kind | None = None) -> Tensor:
+    """A tensor that is known while tracing. Its entries may be `Size`s."""
     array = np.asarray(value)
     if array.dtype == object and any(isinstance(item, Size) for item in array.flat):
         return Tensor("constant", (), array.shape, kind or "int", {"value": array})
@@ -68,10 +74,12 @@ def constant(value: Any, kind: Kind | None = None) -> Tensor:
 
 
 def lift(value: Any) -> Tensor:
+    """A tensor as it is, and anything else as a constant."""
     return value if isinstance(value, Tensor) else constant(value)
 
 
 def kind_of(dtype: Any) -> Kind:
+    """The kind of a numpy or torch type."""
     name = str(dtype)
     return "bool" if "bool" in name else "int" if "int" in name else "float"
 
@@ -86,7 +94,8 @@ def numbers(x: Tensor) -> NDArray[Any]:
     """A constant's value as plain numbers, pinning any size in it."""
     if x.value.dtype != object:
         return x.value
-    return np.array([pinned(item) for item in x.value.flat], _STORAGE[x.kind]).reshape(x.value.shape)
+    entries = [pinned(item) if isinstance(item, Size) else item for item in x.value.flat]
+    return np.array(entries, _STORAGE[x.kind]).reshape(x.value.shape)
 
 
 def dims(x: Tensor) -> list[Dim]:
@@ -95,17 +104,33 @@ def dims(x: Tensor) -> list[Dim]:
 
 
 def opaque(
-    inputs: Iterable[Tensor], shape: Sequence[Dim], kind: Kind, reason: str, discontinuous: bool = False
+    inputs: Iterable[Tensor],
+    shape: Sequence[Dim],
+    kind: Kind,
+    reason: str,
+    discontinuous: bool = False,
+    *,
+    known_shape: bool = False,
+    **facts: Any,
 ) -> Tensor:
-    attrs = {"reason": reason, "discontinuous": discontinuous}
-    return Tensor("opaque", tuple(inputs), tuple(shape), kind, attrs)
+    """A tensor with no rule. Unless `known_shape`, even its shape is a guess, and may depend on the data."""
+    attrs = {"reason": reason, "discontinuous": discontinuous, **facts}
+    result = Tensor("opaque", tuple(inputs), tuple(shape), kind, attrs)
+    return result if known_shape else replace(result, guess=result)
+
+
+def resting_on(result: Tensor, sources: Iterable[Tensor]) -> Tensor:
+    """`result`, marked if a source rests on a guess: a rule may have used that source's shape alone."""
+    guess = _guess_among(sources)
+    return result if result.guess or not guess else replace(result, guess=guess)
+
+
+def _guess_among(tensors: Iterable[Tensor]) -> Tensor | None:
+    return next((x.guess for x in tensors if x.guess), None)
 
 
 def guess_shape(sizes: Sequence[int], inputs: Iterable[Tensor]) -> Shape:
-    """The shape of an opaque result: a length that equals a size-dependent one of an input is taken for it.
-
-    No proof passes through an opaque node, so a wrong guess can only misname a later pool.
-    """
+    """An opaque result's shape: a length that equals a size-dependent one of an input is taken for it."""
     shapes = [x.shape for x in inputs]
     known = {traced(dim): dim for shape in shapes for dim in shape if isinstance(dim, Size)}
     same = (shape for shape in shapes if list(map(traced, shape)) == list(sizes))

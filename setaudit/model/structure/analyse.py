@@ -1,5 +1,6 @@
 """From a tensor graph to the structure of one of its outputs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from setaudit.model.graph.trace import Trace, tracing
 from setaudit.model.structure import findings, raw
 from setaudit.model.structure.assumptions import assumptions
 from setaudit.model.structure.follow import Follower
-from setaudit.model.structure.masks import counts_elements, find_masks, position_below_length
+from setaudit.model.structure.masks import FoundMasks, counts_elements, find_masks, position_below_length
 from setaudit.model.structure.padding import follow_padding
 from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import Structure
@@ -39,19 +40,35 @@ class Analysis:
 
 
 def analyse(
-    output: Tensor, trace: Trace, signature: Signature, batch: int, size: int, fixed: bool
+    output: Tensor,
+    trace: Trace,
+    signature: Signature,
+    batch: int,
+    size: int,
+    fixed: bool,
+    unproved: Collection[Tensor] = (),
 ) -> Analysis:
-    """`output` was lowered for `batch` sets of `size` elements; if `fixed`, no other size runs."""
-    follower = Follower(signature, batch, size)
+    """`output` was lowered for `batch` sets of `size` elements; if `fixed`, no other size runs.
+
+    `unproved` are the tests for NaN or infinity that may come out true.
+    """
+    follower = Follower(signature, batch, size, unproved)
     with tracing(trace):
         view = follower.follow(output)
         traced = select(view.node, widen(view.index, view.factors, range(view.index.ndim)))
-    masked = Rewriter([*algebra.BASIC, position_below_length]).rewrite(traced)
-    doubtful = not all(counts_elements(masked, one.name) for one in signature.having("lengths"))
-    masks = find_masks(masked, follower.elements.width)
-    masked = Rewriter(algebra.BASIC).rewrite(masked, masks.swaps) if masks.swaps else masked
-    fused = Rewriter(_FUSING).rewrite(masked, _without_padding(masked, follower.elements))
-    net = SetNet(follower.elements, Rewriter([*algebra.BASIC, *algebra.FINAL]).rewrite(fused))
+    tidier = Rewriter([*algebra.BASIC, position_below_length])
+    tidied = tidier.rewrite(traced)
+    doubtful = not all(counts_elements(tidied, one.name) for one in signature.having("lengths"))
+    masks = find_masks(tidied, follower.elements.width)
+    masked, result = _finish(tidied, masks, follower.elements)
+    if not any(isinstance(node.op, ops.Opaque) for node in ancestry([result])):
+        tests = follower.taken_for_finite.items()
+        tested = {test: _finish(tidier.rewrite(node), masks, follower.elements)[1] for test, node in tests}
+        if failed := [test for test, node in tested.items() if not findings.is_finite(node)]:
+            return analyse(output, trace, signature, batch, size, fixed, [*unproved, *failed])
+        if output.guess:  # rewriting dropped the opaque node, as from a product with 0
+            result = follower.resting_on(output.guess, result)
+    net = SetNet(follower.elements, result)
 
     least = max(findings.least_size(net), min(trace.least_size, 2))
     padding = follow_padding(masked) if signature.has_mask or masks.swaps else None
@@ -80,6 +97,13 @@ def analyse(
     )
     pooled = all(factor.role != "set" for factor in view.factors)
     return Analysis(structure, pooled, follower.splits_batch, doubtful)
+
+
+def _finish(tidied: Node, masks: FoundMasks, elements: Node) -> tuple[Node, Node]:
+    """The node with its masks spelled one way, and then as a function of a set that has no padding."""
+    masked = Rewriter(algebra.BASIC).rewrite(tidied, masks.swaps) if masks.swaps else tidied
+    fused = Rewriter(_FUSING).rewrite(masked, _without_padding(masked, elements))
+    return masked, Rewriter([*algebra.BASIC, *algebra.FINAL]).rewrite(fused)
 
 
 def _without_padding(output: Node, elements: Node) -> dict[Node, Node]:

@@ -144,7 +144,9 @@ def scatter(tensor: Tensor, base: View, index: View, source: View) -> View:
     batch = tuple(factor for factor in index.dims[0] if factor.role == "batch")
     if length(base.dims[0]) != length(batch):
         raise UnsupportedError("scatters into a number of rows other than the number of sets")
-    (at,) = (at for at in source.span(0) if source.factors[at].role == "set")
+    *_, at = source.span(0)
+    if index.dims[0][:-1] != batch or index.factors[at].slot is None:
+        raise UnsupportedError("scatters by indices that are not a batch vector")
     if kind == "assign" and source.factors[at].slot is not None:
         raise UnsupportedError("keeps only the last element that it scatters, so order matters")
     if kind == "mean" and tensor.attrs["include_base"]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, evaluate_nodes
 from setaudit.network.functions import FUNCTIONS
+from setaudit.network.intervals import range_of
 from setaudit.network.network import Node, SetNet, ancestry
+from setaudit.network.ranges import Range
 from setaudit.network.rewrite.match import (
     CHANNELWISE,
     argument,
@@ -21,6 +24,9 @@ from setaudit.network.rewrite.match import (
     scalar_of,
     uniform,
 )
+
+_LARGEST_EXPONENT = 80
+"""float32 overflows at `exp(88.7)`."""
 
 
 def downstream(net: SetNet, *sources: Node) -> set[Node]:
@@ -95,6 +101,41 @@ def jumping_nodes(net: SetNet) -> tuple[Node, ...]:
     varying = downstream(net, net.input)
     found = [node for node in net.nodes if node in varying and jumps(node.op)]
     return tuple(sorted(found, key=lambda node: isinstance(node.op, ops.Binary)))  # a test may be a mere clip
+
+
+def is_finite(output: Node) -> bool:
+    """Whether the node is sure to be a finite number for every set, and not to overflow by an exponential."""
+    ranges: dict[Node, Range] = {}
+    for node in ancestry([output]):
+        inputs = [ranges[source] for source in node.inputs]
+        if not _keeps_finite(node.op, inputs):
+            return False
+        ranges[node] = range_of(node, inputs)
+    return True
+
+
+def _keeps_finite(op: ops.Op, inputs: Sequence[Range]) -> bool:
+    holds: Any = not isinstance(op, ops.Opaque)
+    match op:
+        case ops.Const() | ops.Scale() | ops.Affine():
+            holds = [np.isfinite(values).all() for values in vars(op).values()]
+        case ops.Binary(kind="div"):
+            holds = inputs[1].clearance > 0
+        case ops.Activation(kind="log"):
+            holds = inputs[0].low > 0
+        case ops.Activation(kind="exp"):
+            holds = inputs[0].high < _LARGEST_EXPONENT
+        case ops.Activation(kind="power", params=(exponent,)):
+            real = (exponent % 1 == 0) | (inputs[0].low >= 0)
+            holds = real & ((exponent >= 0) | (inputs[0].clearance > 0))
+            holds &= (np.abs(exponent) <= 2) | (
+                inputs[0].magnitude < np.exp(_LARGEST_EXPONENT / (1 + abs(exponent)))
+            )
+        case ops.Pool(kind="product") | ops.Grouped(kind="product"):
+            holds = inputs[0].magnitude <= 1
+        case ops.Grouped(kind="layer_norm" | "rms_norm" | "l2_normalize"):
+            holds = op.eps > 0
+    return bool(np.all(holds))
 
 
 def baked_arithmetic(output: Node, size: int) -> str | None:

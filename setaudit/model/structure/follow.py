@@ -1,6 +1,6 @@
 """Follows the set axis from the inputs of a tensor graph to one output, building a raw set network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.model.structure import computation, movement, raw
 from setaudit.model.structure.align import BatchError
 from setaudit.model.structure.signature import InputSpec, Signature
-from setaudit.model.structure.views import Dimension, Factor, View, apply, features, select, whole
+from setaudit.model.structure.views import Dimension, Factor, View, apply, compact, features, select, whole
 from setaudit.network import ops
 from setaudit.network.network import Node, ancestry
 
@@ -39,8 +39,11 @@ _LEAVES = {"mask": raw.Mask, "padding": raw.Mask, "lengths": raw.Length, "batch"
 class Follower:
     """One pass over a graph that was lowered for `batch` sets of `size` elements. Needs an active trace."""
 
-    def __init__(self, signature: Signature, batch: int, size: int) -> None:
+    def __init__(self, signature: Signature, batch: int, size: int, unproved: Collection[Tensor]) -> None:
         self.signature, self.batch, self.size = signature, batch, size
+        self.taken_for_finite: dict[Tensor, Node] = {}
+        """Each test for NaN or infinity that was taken for false, unless `unproved`, and its argument."""
+        self._unproved = unproved
         self.elements = Node(ops.Input(), (), signature.width, 1, signature.anchor.name)
         self.table: Floats | None = None
         self.splits_batch = False
@@ -55,12 +58,15 @@ class Follower:
         }
 
     def follow(self, output: Tensor) -> View:
+        """The view of `output`. What has no rule becomes an opaque node."""
         views: dict[Tensor, View] = {}
         for tensor in ancestry([output]):
             current().enter(tensor.name)
             inputs = [views[source] for source in tensor.inputs]
             inputs = inputs if tensor.op in _KEEP_SORTED else [self._all_ranks(view) for view in inputs]
             try:
+                if 0 in tensor.shape:
+                    raise UnsupportedError("is an empty tensor")
                 views[tensor] = self._rules[tensor.op](tensor, *inputs)
             except UnsupportedError as error:
                 self.splits_batch |= isinstance(error, BatchError)
@@ -68,7 +74,14 @@ class Follower:
                 views[tensor] = self._blocked(tensor, inputs, kind(str(error), error.discontinuous))
             except (ValueError, IndexError):  # only a shape that was guessed for an opaque node gets here
                 views[tensor] = self._blocked(tensor, inputs, ops.Opaque("has inputs of unknown shape"))
+            if tensor.guess and tensor.op != "opaque" and not any(source.guess for source in tensor.inputs):
+                views[tensor] = replace(views[tensor], node=self.resting_on(tensor.guess, views[tensor].node))
         return self._all_ranks(views[output])
+
+    def resting_on(self, guess: Tensor, node: Node) -> Node:
+        """An opaque node in place of one that was worked out from the guessed shape of an opaque tensor."""
+        op = ops.Opaque(guess.attrs["reason"], guess.attrs["discontinuous"])
+        return Node(op, (self.elements, node), node.width, node.order, guess.name)
 
     def _all_ranks(self, view: View) -> View:
         if not isinstance(view.node.op, raw.Sorted):
@@ -145,6 +158,9 @@ class Follower:
         return View(self.elements, (*index.dims, *map(features, table.value.shape[1:])), channels)
 
     def _opaque(self, tensor: Tensor, *inputs: View) -> View:
+        if tensor.attrs.get("false_if_finite") and tensor not in self._unproved:
+            self.taken_for_finite[tensor] = compact(inputs[0]).node
+            return movement.expand(tensor, whole(apply(ops.Const(np.zeros(1))), []))
         return self._blocked(
             tensor, list(inputs), ops.Opaque(tensor.attrs["reason"], tensor.attrs["discontinuous"])
         )
