@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,8 @@ from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, evaluate_nodes
 from setaudit.network.functions import FUNCTIONS
-from setaudit.network.intervals import range_of
-from setaudit.network.network import Node, SetNet, ancestry
-from setaudit.network.ranges import Range
+from setaudit.network.interval import Interval
+from setaudit.network.network import Node, SetNet, ancestry, forward, interval_of
 from setaudit.network.rewrite.match import (
     CHANNELWISE,
     argument,
@@ -105,20 +105,16 @@ def jumping_nodes(net: SetNet) -> tuple[Node, ...]:
 
 def is_finite(output: Node) -> bool:
     """Whether the node is sure to be a finite number for every set, and not to overflow by an exponential."""
-    ranges: dict[Node, Range] = {}
-    for node in ancestry([output]):
-        inputs = [ranges[source] for source in node.inputs]
-        if not _keeps_finite(node.op, inputs):
-            return False
-        ranges[node] = range_of(node, inputs)
-    return True
+    nodes = ancestry([output])
+    ranges = forward(nodes, lambda node, *inputs: interval_of(node, inputs))
+    return all(_keeps_finite(node.op, [ranges[source] for source in node.inputs]) for node in nodes)
 
 
-def _keeps_finite(op: ops.Op, inputs: Sequence[Range]) -> bool:
+def _keeps_finite(op: ops.Op, inputs: Sequence[Interval]) -> bool:
     holds: Any = not isinstance(op, ops.Opaque)
     match op:
         case ops.Const() | ops.Scale() | ops.Affine():
-            holds = [np.isfinite(values).all() for values in vars(op).values()]
+            holds = [np.isfinite(getattr(op, one.name)).all() for one in fields(op) if one.compare]
         case ops.Binary(kind="div"):
             holds = inputs[1].clearance > 0
         case ops.Activation(kind="log"):

@@ -1,4 +1,4 @@
-"""ONNX's own test case of each operator is either matched or declined: none gives a wrong value, or raises."""
+"""Each of ONNX's own operator test cases is matched or declined: none gives a wrong value, or raises."""
 
 import importlib
 import pkgutil
@@ -102,7 +102,6 @@ def test_no_case_is_wrong_and_most_are_matched(cases, monkeypatch):
         computed = [verdict(model, inputs, outputs, names) for names in computable(inputs, outputs)]
         wrong += [name] * ("wrong" in (on_constants, *computed))
         tally.update(cases=1, matched="matched" in (on_constants, *computed), computed="matched" in computed)
-    print(dict(tally))
 
     assert wrong == []
     assert tally["matched"] >= 840
