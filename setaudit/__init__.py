@@ -42,27 +42,15 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {
-    "audit": "commands.audit.run",
-    "bound": "commands.bound.run",
-    "distance": "commands.distance.run",
-    "init": "commands.init.run",
-    "inspect": "commands.inspect.run",
-    "perturb": "commands.perturb.run",
-    "probe": "commands.probe.run",
-    "render": "report.forms",
-    "shift": "commands.shift.run",
-    "symmetry": "commands.symmetry.run",
-    "verify": "commands.verify.run",
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import a function on first use, so that importing the package costs nothing."""
-        if name not in _HOMES:
+        if name == "render":
+            return importlib.import_module("setaudit.report.forms").render
+        if name not in __all__:
             raise AttributeError(f"module 'setaudit' has no attribute '{name}'")
-        return getattr(importlib.import_module(f"setaudit.{_HOMES[name]}"), name)
+        return importlib.import_module("setaudit.options.commands").COMMANDS[name].find("run", name)
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ from setaudit.report.results import Evidence, Gate, Result, Status
 
 ALLOWED_BY = {"order": "order", "repeatable": "repeatable", "inference mode": "repeatable"}
 """The checks that every figure about the output rests on, and the `--allow` that accepts each failure."""
+UNMEASURED = "Nothing measured"
 _WORKED_AROUND = {
     "batch": "Sets were run one at a time, because the model fails the batch check.",
     "padding": "Sets were not padded, because the model fails the padding check.",
@@ -57,7 +58,7 @@ class Tracked:
 
 
 def judge(
-    result: Result,
+    result: Result | None,
     name: str,
     figure: Figure,
     limit: float | None = None,
@@ -69,13 +70,15 @@ def judge(
     """
     value = None if figure.value is None or math.isnan(figure.value) else float(figure.value)
     status, detail = _compared(figure, value, limit, side)
-    grounds = list(dict.fromkeys([*figure.doubts, *figure.conditions, *_grounds(result, figure)]))
+    grounds = list(
+        dict.fromkeys([*figure.doubts, *figure.conditions, *(_grounds(result, figure) if result else ())])
+    )
     doubts = [str(one) for one in grounds if isinstance(one, Doubt) and one.withholds in (status, "both")]
     if doubts:
         status = "unknown"
     conditions = tuple(one for one in grounds if isinstance(one, str) and status == "pass")
     detail = " ".join([detail, *doubts, *conditions])
-    return Gate(name=name, status=status, limit=limit, value=value, detail=detail)
+    return Gate(name=name, status=status, limit=limit, value=value, detail=detail, conditions=conditions)
 
 
 def assuming(assumptions: Sequence[str]) -> tuple[str, ...]:
@@ -136,8 +139,8 @@ def limits_by_metric(flag: str, given: Sequence[float | str], metrics: Sequence[
 def unmeasured(flag: str, limits: dict[str, float], metrics: Sequence[str]) -> Iterator[Gate]:
     """An undecided gate for each limit on a metric that the run did not measure."""
     for metric in (one for one in limits if one not in metrics):
-        why = f"Nothing measured {metric}. Add --metric {metric}, or drop its limit."
-        yield judge(Result(command=""), f"{flag}:{metric}", Figure(missing=why), limits[metric])
+        why = f"{UNMEASURED} {metric}. Add --metric {metric}, or drop its limit."
+        yield judge(None, f"{flag}:{metric}", Figure(missing=why), limits[metric])
 
 
 def _named(flag: str, text: str) -> tuple[str, float]:
@@ -156,10 +159,10 @@ def _named(flag: str, text: str) -> tuple[str, float]:
 
 # TEMPORARY
 def at_most(name: str, value: float | None, limit: float, what: str, why_unknown: str = "") -> Gate:
-    return judge(Result(command=""), name, Figure(what=what, value=value, missing=why_unknown), limit)
+    return judge(None, name, Figure(what=what, value=value, missing=why_unknown), limit)
 
 
 # TEMPORARY
 def at_least(name: str, value: float | None, limit: float, what: str, why_unknown: str = "") -> Gate:
     figure = Figure(what=what, value=value, missing=why_unknown)
-    return judge(Result(command=""), name, figure, limit, "at_least")
+    return judge(None, name, figure, limit, "at_least")

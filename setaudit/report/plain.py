@@ -1,10 +1,15 @@
-"""Turns a result into the dictionaries and lists of strict JSON."""
+"""Turns a result into the dictionaries and lists of strict JSON, and back."""
 
 import dataclasses
+import functools
 import math
 import os
+import types
+import typing
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal
+
+_hints = functools.cache(typing.get_type_hints)
 
 
 def reported_fields(cls: Any, omit: Collection[str] = ()) -> list[dataclasses.Field[Any]]:
@@ -34,6 +39,29 @@ def plain(value: Any, omit: Collection[str] = ()) -> Any:
             for field in reported_fields(value, omit)
         }
     return plain(value.tolist())
+
+
+def restored(hint: Any, value: Any) -> Any:
+    """The inverse of `plain`. A field that `value` lacks takes its default, and a wrong type is an error."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        kinds = [one for one in arguments if one is not type(None)]
+        if len(kinds) > 1 or (value is None and kinds != list(arguments)):
+            return value
+        return restored(kinds[0], value)
+    if origin is tuple and isinstance(value, list):
+        items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
+        return tuple(restored(*one) for one in zip(items, value, strict=True))
+    if origin in (Mapping, dict):
+        return {key: restored(arguments[1], one) for key, one in value.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        known = {field.name for field in reported_fields(hint)}
+        return hint(**{key: restored(_hints(hint)[key], one) for key, one in value.items() if key in known})
+    if hint is float and isinstance(value, int | float | None):
+        return math.nan if value is None else float(value)
+    if hint is Any or (value in arguments if origin is Literal else type(value) is hint):
+        return value
+    raise TypeError(f"{value!r:.40} is of the wrong kind")
 
 
 def _entry(key: object, value: Any) -> Any:

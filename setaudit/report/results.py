@@ -26,7 +26,9 @@ class Gate:
     limit: float | None = None
     value: float | None = None
     detail: str = ""
-    """One sentence on what was compared, or why it could not be decided."""
+    """What was compared, or why it could not be decided."""
+    conditions: tuple[str, ...] = ()
+    """What a pass depends on. `detail` ends with these sentences."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +103,8 @@ class DataInfo:
     selection: str
     notes: tuple[str, ...]
     doubts: tuple[Doubt, ...] = ()
+    labels_sha256: str | None = None
+    """Of the labels and targets of these sets, wherever they were read from."""
 
 
 @dataclass(frozen=True, kw_only=True)

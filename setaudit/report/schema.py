@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import setaudit
 from setaudit.options.commands import COMMANDS
 from setaudit.report.json_form import readable_json
 from setaudit.report.plain import reported_fields
@@ -29,13 +28,14 @@ _SIMPLE: dict[Any, Schema] = {
 
 
 def build_schema() -> Schema:
+    """One schema for the reports of all commands."""
     builder = _Builder()
     by_command = [
         {
-            "if": {"properties": {"command": {"const": command}}},
-            "then": builder.of(typing.get_type_hints(getattr(setaudit, command))["return"]),
+            "if": {"properties": {"command": {"const": command.name}}},
+            "then": builder.of(command.result),
         }
-        for command in COMMANDS
+        for command in COMMANDS.values()
     ]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

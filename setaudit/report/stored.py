@@ -9,27 +9,32 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 from setaudit.errors import InputError
-from setaudit.options.commands import COMMANDS
+from setaudit.options.commands import COMMANDS, PARTS
+from setaudit.report.plain import restored
 from setaudit.report.results import SCHEMA_VERSION
+from setaudit.version import __version__
 
 Plain: TypeAlias = dict[str, Any]
-
-LIFTED = {
-    "bound": "bounds",
-    "probe": "probes",
-    "perturb": "attacks",
-    "shift": "shifts",
-    "symmetry": "symmetries",
-}
-"""The key of each part that an audit carries at its top level, and not inside the part."""
 
 _REMEDY = "Give a file that setaudit wrote with --json."
 
 
 @dataclass(frozen=True)
 class StoredReport:
+    """A JSON report, and where it was read from."""
+
     path: Path
     content: Plain
+
+    @property
+    def release(self) -> str | None:
+        """The release of setaudit that wrote it."""
+        return self.content["versions"].get("setaudit")
+
+    @property
+    def is_older(self) -> bool:
+        """Whether another release wrote it, whose fields, defaults and wording may differ."""
+        return self.release != __version__
 
     def locate(self, name: str) -> Path:
         """Where a file that the report names is now, wherever the report is read from.
@@ -46,6 +51,7 @@ class StoredReport:
 
 
 def read_report(path: Path) -> StoredReport:
+    """Raises `InputError` unless the file is a report that this release can read."""
     try:
         content = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
     except OSError as error:
@@ -68,10 +74,16 @@ def parts_of(report: Plain) -> dict[str, Plain]:
     if report["command"] != "audit":
         return {report["command"]: report}
     parts = {"inspect": report["inspect"]}
-    for name, key in LIFTED.items():
-        if report[name] is not None:
-            parts[name] = {**report[name], key: report[key]}
+    for name, part in PARTS.items():
+        if report.get(name) is not None:
+            parts[name] = {**report[name], part.key: report[part.key]}
     return parts
+
+
+def result_of(report: Plain) -> Any:
+    """The result that a report was written from, less what JSON leaves out."""
+    parts = parts_of(report) if report["command"] == "audit" else {}
+    return restored(COMMANDS[report["command"]].result, {**report, **parts})
 
 
 @contextmanager

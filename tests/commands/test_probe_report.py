@@ -57,7 +57,6 @@ def test_an_honest_report_holds(files, options):
         (("probes", 1, "zero_distance_conflicts"), lambda old: 0),
         (("probes", 1, "conflicts", 0, "i"), lambda old: 1),
         (("probes",), lambda old: old[:1]),
-        (("gates", 1, "status"), lambda old: "pass"),
         (("non_finite",), lambda old: [3]),
     ],
 )

@@ -1,28 +1,43 @@
 """Compares an audit with an approved report, and gates on what got worse."""
 
+import json
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
 
-from setaudit.commands.audit.comparable import differences
 from setaudit.commands.audit.options import AuditOptions
 from setaudit.commands.audit.result import Change, Comparison, Mismatch
-from setaudit.commands.audit.tracked import TRACKERS, Tracked, tracked_figures
+from setaudit.commands.gates import Figure, Tracked, judge
+from setaudit.doubts import Doubt
 from setaudit.errors import InputError
 from setaudit.figures import counted, number, percent
+from setaudit.options.build import Declared, declared_options
+from setaudit.options.commands import COMMANDS, PARTS, options_of
+from setaudit.options.data import DataOptions
+from setaudit.options.engine import EngineOptions
 from setaudit.report.plain import plain
-from setaudit.report.results import Gate, Result, Status, worst_status
-from setaudit.report.stored import Plain, StoredReport, parts_of, read_report, trusting_layout
+from setaudit.report.results import Gate, Result, worst_status
+from setaudit.report.stored import StoredReport, parts_of, read_report, result_of, trusting_layout
 
 _SLACK = 1e-9
 """Keeps a change of exactly the limit, such as 5 sets in 100, from failing by rounding."""
+_IGNORED = {"save", "allow", "device", "metric", "attack", "eps", "count", *declared_options(EngineOptions)}
+"""Options that change no figure, or that are part of each figure's name."""
+FORMER_DEFAULTS: dict[str | None, dict[str, Any]] = {"0.1.0": {"perturb.steps": 30, "perturb.restarts": 3}}
+"""By release, the defaults that have changed since."""
+_NAMED = re.compile(r"\b(node|input) [^\s,]+")
+_STATED_BY_BOX = "every feature lies in"
+_APPROVE = "If that is intended, approve a new report."
 
 
 def read_baseline(path: Path) -> StoredReport:
     """Read it before measuring anything, so that a wrong file is met at once."""
     report = read_report(path)
     with trusting_layout(path):
-        if not [tracked_figures(name, part) for name, part in _approved(report).items()]:
+        if not [_tracked(result) for result in _approved(report).values()]:
             raise InputError(
                 f"{path}: a report of `{report.content['command']}` has no figures to compare. "
                 "Give the JSON report of an audit."
@@ -31,39 +46,69 @@ def read_baseline(path: Path) -> StoredReport:
 
 
 def compare(baseline: StoredReport, results: Mapping[str, Result], options: AuditOptions) -> Comparison:
+    """Each figure of the approved report against today's, for the parts that measured the same thing."""
     changes: list[Change] = []
-    mismatches = []
+    mismatches, notes = [], []
     with trusting_layout(baseline.path):
         for name, before in _approved(baseline).items():
             if name not in results:
                 mismatches.append(Mismatch(part=name, reason="it ran then, and not now"))
                 continue
-            after = plain(results[name])
-            if found := differences(name, before, after):
-                mismatches.append(Mismatch(part=name, reason="; ".join(found)))
+            found = list(_differences(baseline, before, results[name]))
+            notes += [text for matters, text in found if not matters]
+            if reasons := [text for matters, text in found if matters]:
+                mismatches.append(Mismatch(part=name, reason="; ".join(reasons)))
             else:
-                changes += _changes(name, before, after, options)
+                changes += _changes(before, results[name])
         model_sha256 = baseline.content["model"]["sha256"]
     return Comparison(
         path=str(baseline.path),
         model_sha256=model_sha256,
-        changes=tuple(changes),
+        changes=tuple(change for change, _ in weighed(changes, results, options)),
         mismatches=tuple(mismatches),
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 
-def baseline_gates(comparison: Comparison, options: AuditOptions) -> list[Gate]:
+def weighed(
+    changes: Sequence[Change], results: Mapping[str, Result], options: AuditOptions
+) -> Iterator[tuple[Change, Gate]]:
+    """Each approved figure with today's value and its verdict. One that is lacking now is undecided."""
+    today = {name: _tracked(result) for name, result in results.items() if name in PARTS}
+    for change in changes:
+        now = today[change.part].get(change.figure) or Tracked(change.figure, Figure(), change.kind)
+        after = None if now.figure.value is None else float(now.figure.value)
+        worse_by = None if after is None else _worse_by(now, change.before, after)
+        change = replace(change, kind=now.kind, after=after, worse_by=worse_by)
+        limit = {"size": options.max_increase, "rate": options.max_rate_change}.get(change.kind, 0.0)
+        said = f"{change.figure} was {written(change, change.before)} and is {written(change, after)}"
+        allowed = {"size": f" (limit: +{percent(limit)})", "rate": f" (limit: {100 * limit:g} points)"}
+        within = worse_by is not None and worse_by <= limit + _SLACK
+        figure = replace(
+            now.figure,
+            value=worse_by,
+            doubts=now.figure.doubts + change.doubts,
+            missing=f"{said}.",
+            holds=f"{said}." if within else "",
+            breach="" if within or after is None else f"{said}{allowed.get(change.kind, '')}.",
+        )
+        gate = judge(results[change.part], f"baseline:{change.part}", figure, limit)
+        yield replace(change, status=gate.status), gate
+
+
+def baseline_gates(
+    comparison: Comparison, results: Mapping[str, Result], options: AuditOptions
+) -> list[Gate]:
     """One gate for each part of the approved report. A part that was not compared is undecided."""
-    gates = []
-    for part in TRACKERS:
-        changes = [change for change in comparison.changes if change.part == part]
-        reasons = [one.reason for one in comparison.mismatches if one.part == part]
-        if reasons:
-            detail = f"Not compared: {reasons[0]}. Use the same data and settings, or approve a new report."
-            gates.append(Gate(name=f"baseline:{part}", status="unknown", detail=detail))
-        elif changes:
-            gates.append(_gate(f"baseline:{part}", changes, options))
-    return gates or [Gate(name="baseline", status="unknown", detail="The baseline has no figure to compare.")]
+    judged, gates = [gate for _, gate in weighed(comparison.changes, results, options)], []
+    for part in PARTS:
+        name = f"baseline:{part}"
+        if reasons := [one.reason for one in comparison.mismatches if one.part == part]:
+            why = f"Not compared: {reasons[0]}. Use the same data and settings, or approve a new report."
+            gates.append(judge(None, name, Figure(missing=why)))
+        elif own := [gate for gate in judged if gate.name == name]:
+            gates.append(_joined(own))
+    return gates or [judge(None, "baseline", Figure(missing="The baseline has no figure to compare."))]
 
 
 def written(change: Change, value: float | None) -> str:
@@ -77,63 +122,125 @@ def written(change: Change, value: float | None) -> str:
     return percent(value) if change.kind == "rate" else number(value)
 
 
-def _approved(report: StoredReport) -> dict[str, Plain]:
-    return {name: part for name, part in parts_of(report.content).items() if name in TRACKERS}
+def _approved(report: StoredReport) -> dict[str, Result]:
+    return {name: result_of(part) for name, part in parts_of(report.content).items() if name in PARTS}
 
 
-def _changes(part: str, before: Plain, after: Plain, options: AuditOptions) -> list[Change]:
-    """A figure that the approved report lacks cannot get worse. One that is lacking now is undecided."""
-    now = tracked_figures(part, after)
-    changes = []
-    for name, old in tracked_figures(part, before).items():
-        if old.value is None or math.isinf(old.value):
-            continue
-        value = now[name].value if name in now else None
-        worse_by = None if value is None else _worse_by(old, old.value, value)
-        changes.append(
-            Change(
-                part=part,
+def _tracked(result: Result) -> dict[str, Tracked]:
+    return {one.name: one for one in COMMANDS[result.command].find("gates", "tracked")(result)}
+
+
+def _changes(before: Result, after: Result) -> Iterator[Change]:
+    """The approved figures, yet to be weighed. One that the approved report lacks cannot get worse."""
+    today, same_model = (
+        _tracked(after),
+        before.model and after.model and before.model.sha256 == after.model.sha256,
+    )
+    for name, old in _tracked(before).items():
+        if old.figure.value is not None and math.isfinite(old.figure.value):
+            yield Change(
+                part=before.command,
                 figure=name,
                 kind=old.kind,
-                evidence=old.evidence,
-                before=float(old.value),
-                after=None if value is None else float(value),
-                worse_by=worse_by,
-                status=_status(worse_by, _limit(old.kind, options)),
+                evidence=old.figure.evidence,
+                before=float(old.figure.value),
+                doubts=tuple(_narrowings(old, today[name], bool(same_model))) if name in today else (),
             )
+
+
+def _narrowings(old: Tracked, new: Tracked, same_model: bool) -> Iterator[Doubt]:
+    """How today's figure claims less than the approved one. Nodes and inputs may have been renamed."""
+    known = {_NAMED.sub(r"\1", one) for one in old.assumptions}
+    for one in () if same_model else new.assumptions:
+        if _NAMED.sub(r"\1", one) not in known and not one.startswith(_STATED_BY_BOX):
+            text = f"Unlike the approved proof, it assumes that {one.rstrip('.')}."
+            yield Doubt(subject="condition", text=text, remedy=_APPROVE, withholds="pass")
+    if new.untested > old.untested:
+        text = (
+            f"It leaves out {counted(new.untested, 'set')}, and the approved one left out {old.untested:,}."
         )
-    return changes
+        yield Doubt(subject="coverage", text=text, remedy=_APPROVE, withholds="pass")
 
 
 def _worse_by(figure: Tracked, before: float, after: float) -> float:
-    growth = float(after - before if figure.higher_is_worse else before - after)
+    growth = after - before if figure.higher_is_worse else before - after
     if figure.kind != "size" or growth == 0:
         return growth
     return growth / before if before else math.inf
 
 
-def _limit(kind: str, options: AuditOptions) -> float:
-    return {"size": options.max_increase, "rate": options.max_rate_change}.get(kind, 0.0)
-
-
-def _status(worse_by: float | None, limit: float) -> Status:
-    if worse_by is None:
-        return "unknown"
-    return "pass" if worse_by <= limit + _SLACK else "fail"
-
-
-def _gate(name: str, changes: Sequence[Change], options: AuditOptions) -> Gate:
-    status = worst_status(change.status for change in changes)
+def _joined(gates: Sequence[Gate]) -> Gate:
+    """One gate for all the figures of a part: the worst, or a pass under all of their conditions."""
+    status = worst_status(gate.status for gate in gates)
     if status == "pass":
-        detail = f"None of {counted(len(changes), 'figure')} is worse by more than its limit."
-        return Gate(name=name, status=status, detail=detail)
-    alike = [change for change in changes if change.status == status]
-    worst = max(alike, key=lambda change: (change.worse_by or 0) / (_limit(change.kind, options) or _SLACK))
-    limit = _limit(worst.kind, options)
-    detail = f"{worst.figure} was {written(worst, worst.before)} and is {written(worst, worst.after)}"
-    if status == "fail" and worst.kind in ("size", "rate"):
-        detail += (
-            f" (limit: +{percent(limit)})" if worst.kind == "size" else f" (limit: {100 * limit:g} points)"
-        )
-    detail += f"; likewise {counted(len(alike) - 1, 'other figure')}." if len(alike) > 1 else "."
-    return Gate(name=name, status=status, limit=limit, value=worst.worse_by, detail=detail)
+        holds = f"None of {counted(len(gates), 'figure')} is worse by more than its limit."
+        conditions = tuple(one for gate in gates for one in gate.conditions)
+        return judge(None, gates[0].name, Figure(holds=holds, conditions=conditions))
+    alike = [gate for gate in gates if gate.status == status]
+    worst = max(alike, key=lambda gate: (gate.value or 0) / (gate.limit or _SLACK))
+    others = f" Likewise {counted(len(alike) - 1, 'other figure')}." if alike[1:] else ""
+    return replace(worst, detail=worst.detail + others)
+
+
+def _differences(baseline: StoredReport, before: Result, after: Result) -> Iterator[tuple[bool, str]]:
+    """Each way in which the data or settings differ, and whether that rules out a comparison."""
+    old, new, part = before.settings, plain(after.settings), before.command
+    figures = [one.figure for one in _tracked(before).values() if one.figure.value is not None]
+    uses_data = any(one.figure.uses_data for result in (before, after) for one in _tracked(result).values())
+    if uses_data:
+        yield from _data_differences(before, after, any(figure.uses_labels for figure in figures))
+    former = FORMER_DEFAULTS.get(baseline.release, {})
+    for key, option in options_of(part).items():
+        if key in _IGNORED or option.spec.gate or (not uses_data and key in declared_options(DataOptions)):
+            continue
+        default = plain(option.default)
+        was, now = old.get(key, default), new[key]
+        if _meaning(option, was) == _meaning(option, now):
+            continue
+        if (was, now) == (former.get(f"{part}.{key}", default), default):
+            yield (
+                False,
+                f"The default of --{key} was {_shown(was)} in setaudit {baseline.release}, and has changed.",
+            )
+        else:
+            yield True, f"{key} was {_shown(was)} and is {_shown(now)}"
+    for key, name in (("dim", "the input width"), ("output_width", "the output width")):
+        if (was := getattr(before.model, key)) != (now := getattr(after.model, key)):
+            yield True, f"{name} was {was} and is {now}"
+
+
+def _data_differences(before: Result, after: Result, uses_labels: bool) -> Iterator[tuple[bool, str]]:
+    if len(before.data) != len(after.data):
+        yield True, f"the number of data files was {len(before.data)} and is {len(after.data)}"
+    for old, new in zip(before.data, after.data, strict=False):
+        name = new.path or "the data"
+        if old.sha256 != new.sha256:
+            yield True, f"{name} is not the data that was used then"
+        elif old.sets != new.sets:
+            yield True, f"{old.sets:,} sets were used then and {new.sets:,} now"
+        elif uses_labels and old.labels_sha256 != new.labels_sha256:
+            if old.labels_sha256 is None:
+                yield (
+                    False,
+                    f"The approved report has no hash of the labels of {name}, so they were not compared.",
+                )
+            else:
+                yield True, f"the labels of {name} are not those that were used then"
+
+
+def _meaning(option: Declared, value: Any) -> Any:
+    """A value without what differs between ways to write it: `-1,1` is `[-1, 1]`, and files move."""
+    if isinstance(value, list) and option.repeatable:
+        return [str(one) if isinstance(one, int) else one for one in value]
+    if not isinstance(value, str):
+        return value
+    if option.may_name_file:
+        return PurePath(value).name
+    try:
+        return [float(one) for one in value.split(",")] if "," in value else value
+    except ValueError:
+        return value
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value in (None, []) else json.dumps(value)

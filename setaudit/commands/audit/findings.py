@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from setaudit.commands.audit.options import AuditOptions
-from setaudit.commands.audit.result import Part
+from setaudit.commands.audit.result import PartStatus
 from setaudit.report.results import Finding
 
 _SEVERITIES = ("problem", "warning", "note")
 
 
-def ranked_findings(groups: Iterable[Sequence[Finding]], parts: Sequence[Part]) -> tuple[Finding, ...]:
+def ranked_findings(groups: Iterable[Sequence[Finding]], parts: Sequence[PartStatus]) -> tuple[Finding, ...]:
     """By severity. Within one, every part's first finding comes before any part's second."""
     ranked = []
     for findings in (tuple(_errors(parts)), *groups):
@@ -34,7 +34,7 @@ def findings_of(results: Mapping[str, Any]) -> list[Sequence[Finding]]:
     return list(groups.values())
 
 
-def _errors(parts: Sequence[Part]) -> Iterator[Finding]:
+def _errors(parts: Sequence[PartStatus]) -> Iterator[Finding]:
     for part in parts:
         if part.status == "error":
             yield Finding(

@@ -1,86 +1,105 @@
 """Joins the parts' gates into one policy, in which nothing that was not checked counts as a pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from setaudit.commands.audit.measure import Measured
+from setaudit.commands.audit.baseline import baseline_gates
 from setaudit.commands.audit.options import AuditOptions
-from setaudit.commands.audit.plan import Step
-from setaudit.commands.audit.result import Part, Verdict
-from setaudit.commands.gates import at_least
+from setaudit.commands.audit.result import AuditResult, PartStatus, Verdict
+from setaudit.commands.gates import ALLOWED_BY, Figure, judge
+from setaudit.commands.perturb.gates import tracked
+from setaudit.doubts import Doubt
 from setaudit.figures import counted
-from setaudit.report.results import Finding, Gate, ModelInfo, Status, worst_status
+from setaudit.report.results import Gate, Result, worst_status
 
 
-def policy_gates(
-    measured: Measured, steps: Sequence[Step], options: AuditOptions, of_baseline: Sequence[Gate]
-) -> tuple[Gate, ...]:
+def gates_of(result: AuditResult, options: AuditOptions) -> tuple[Gate, ...]:
     """Every gate that was set. If there is one, the model's checks and every attempted part must hold too."""
+    results = {one.command: one for one in result.part_results}
     gates: list[Gate] = []
-    for step, part in zip(steps, measured.parts, strict=True):
-        own = measured.results[part.name].gates if part.status == "ran" else _undecided(step, part)
+    for part in result.parts:
+        own = (
+            results[part.name].gates if part.status == "ran" else [_not_run(key, part) for key in part.limits]
+        )
         taken = {gate.name for gate in gates}
-        gates += [
-            replace(gate, name=f"{gate.name}:{part.name}") if gate.name in taken else gate for gate in own
-        ]
+        gates += [replace(one, name=f"{one.name}:{part.name}") if one.name in taken else one for one in own]
     if options.min_accuracy is not None:
-        gates.append(_accuracy_gate(measured, options.min_accuracy))
-    gates += of_baseline
+        accuracy = next(tracked(result.perturb)).figure if result.perturb else Figure()
+        why = "Accuracy comes from perturb, on DATA with class labels."
+        accuracy = replace(accuracy, what="the clean accuracy", missing=why)
+        gates.append(judge(result.perturb, "min-accuracy", accuracy, options.min_accuracy, "at_least"))
+    if result.baseline:
+        gates += baseline_gates(result.baseline, results, options)
     if not gates:
         return ()
-    unfinished = [
-        Gate(name=f"ran:{part.name}", status="unknown", detail=_did_not_run(part))
-        for step, part in zip(steps, measured.parts, strict=True)
-        if part.status == "error" and not step.gate_keys
-    ]
-    return (checks_gate([result.model for result in measured.results.values()]), *gates, *unfinished)
+    errors = [part for part in result.parts if part.status == "error" and not part.limits]
+    return (checks_gate(result.part_results), *gates, *(_not_run(f"ran:{one.name}", one) for one in errors))
 
 
-def checks_gate(models: Sequence[ModelInfo]) -> Gate:
+def checks_gate(results: Sequence[Result]) -> Gate:
+    """Whether the model is a set function, apart from what `--allow` accepts, for all of these results."""
+    results = [
+        one if isinstance(one, Result) else Result(command="", model=one) for one in results
+    ]  # TEMPORARY
+    models = [result.model for result in results if result.model]
+    allowed = {word for result in results for word in result.settings.get("allow") or ()}
     failed = dict.fromkeys(one.name for model in models for one in model.checks if one.status == "fail")
-    if failed:
-        return Gate(name="model-checks", status="fail", detail=f"The model fails: {', '.join(failed)}.")
-    if not all(model.invariant for model in models):
-        status: Status = "fail" if any(model.invariant is False for model in models) else "unknown"
-        return Gate(name="model-checks", status=status, detail="The model is not shown to ignore order.")
-    return Gate(name="model-checks", status="pass", detail="The model behaves as a set function.")
+    accepted = {name: ALLOWED_BY[name] for name in failed if ALLOWED_BY.get(name) in allowed}
+    if "repeatable" in accepted and "graph" in failed:  # no graph agrees with a random output
+        accepted["graph"] = "repeatable"
+    doubts = tuple(doubt for model in models for doubt in model.doubts)
+    if refused := [name for name in failed if name not in accepted]:
+        words = dict.fromkeys(f"--allow {ALLOWED_BY[name]}" for name in refused if name in ALLOWED_BY)
+        remedy = f" If that is known and accepted, pass {' '.join(words)}." if words else ""
+        figure = Figure(breach=f"The model fails: {', '.join(refused)}.{remedy}")
+    elif accepted:
+        conditions = tuple(
+            f"The model fails the {name} check, which --allow {word} accepts."
+            for name, word in accepted.items()
+        )
+        figure = Figure(holds="The model fails no other check.", conditions=conditions)
+    elif all(model.invariant for model in models):
+        figure = Figure(holds="The model behaves as a set function.")
+    else:
+        figure = Figure(missing="The model is not shown to ignore order.")
+    return judge(None, "model-checks", replace(figure, doubts=tuple(map(_on_checks, doubts))))
 
 
-def verdict_of(
-    gates: Sequence[Gate], parts: Sequence[Part], findings: Sequence[Finding]
-) -> tuple[Verdict, str]:
-    """The verdict, and a few words that explain it."""
-    errors = [part.name for part in parts if part.status == "error"]
-    problems = sum(finding.severity == "problem" for finding in findings) - len(errors)
+def _on_checks(doubt: Doubt) -> Doubt:
+    """Only a wrong axis excuses a failed check. Whichever output failed it, the model did."""
+    return doubt if doubt.subject == "axis" else replace(doubt, withholds="pass")
+
+
+def verdict_of(result: AuditResult) -> tuple[Verdict, str]:
+    """The verdict that follows from the gates, and a few words that explain it."""
+    errors = [part.name for part in result.parts if part.status == "error"]
+    problems = sum(finding.severity == "problem" for finding in result.findings) - len(errors)
     caveat = f" Could not run: {', '.join(errors)}." if errors else ""
-    caveat += f" The findings include {counted(problems, 'problem')}." if problems else ""
-    if not gates:
+    caveat += f" The findings include {counted(problems, 'problem')}." if problems > 0 else ""
+    if result.perturb and result.perturb.only_blind:
+        caveat += (
+            " Only model-blind attacks ran, so the worst case is untested: add --attack pgd or add-worst."
+        )
+    if not result.gates:
         return (
             "ungated",
             f"No gate is set, so nothing passed or failed. `setaudit init` writes a policy.{caveat}",
         )
-    statuses = [gate.status for gate in gates]
-    failed, undecided, total = statuses.count("fail"), statuses.count("unknown"), counted(len(gates), "gate")
+    statuses = [gate.status for gate in result.gates]
+    failed, undecided, total = (
+        statuses.count("fail"),
+        statuses.count("unknown"),
+        counted(len(statuses), "gate"),
+    )
     sentences = {
         "pass": f"All {total} passed.",
         "fail": f"{failed} of {total} failed"
         + (f", and {undecided} could not be decided." if undecided else "."),
-        "unknown": f"No gate failed, but {undecided} of {len(gates)} could not be decided.",
+        "unknown": f"No gate failed, but {undecided} of {len(statuses)} could not be decided.",
     }
     verdict = worst_status(statuses)
     return verdict, sentences[verdict] + caveat
 
 
-def _undecided(step: Step, part: Part) -> Iterator[Gate]:
-    for key in step.gate_keys:
-        yield Gate(name=key, status="unknown", detail=_did_not_run(part))
-
-
-def _did_not_run(part: Part) -> str:
-    return f"{part.name} did not run. {part.reason}"
-
-
-def _accuracy_gate(measured: Measured, limit: float) -> Gate:
-    perturb = measured.results.get("perturb")
-    why = "Accuracy comes from perturb, on DATA with class labels."
-    return at_least("min-accuracy", perturb and perturb.clean_accuracy, limit, "the clean accuracy", why)
+def _not_run(name: str, part: PartStatus) -> Gate:
+    return judge(None, name, Figure(missing=f"{part.name} did not run. {part.reason}"))

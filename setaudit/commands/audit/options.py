@@ -12,7 +12,7 @@ class PartOptions:
     """Which parts run, beyond what their own options say."""
 
     target: tuple[Path, ...] = option((), "Run shift, from DATA to these sets.", metavar="DATA")
-    skip: tuple[str, ...] = option((), "Leave out a part.", metavar="PART", choices=PARTS)
+    skip: tuple[str, ...] = option((), "Leave out a part.", metavar="PART", choices=tuple(PARTS))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,16 +8,11 @@ from setaudit.commands.audit.options import PartOptions
 from setaudit.commands.session import DataSource
 from setaudit.errors import InputError
 from setaudit.options.build import Declared, build_options, coerce, declared_options, suggestion
-from setaudit.options.commands import PARTS, ReportOptions, options_class, options_of, parts_taking
+from setaudit.options.commands import COMMANDS, PARTS, ReportOptions, options_of, parts_taking
 from setaudit.options.merge import layered
 
 _NOT_OPTIONS = ("model", "data", "target", *declared_options(ReportOptions))
 """Keys of a command's table that the command line reads, and its function does not."""
-_ON_REQUEST = {
-    "shift": "--target DATA or --by-size K",
-    "symmetry": "--require SYMMETRY or a [symmetry] table",
-}
-_NEED_DATA = ("probe", "perturb", "shift")
 
 
 @dataclass(frozen=True)
@@ -34,15 +29,15 @@ class Step:
     """Why it does not run."""
 
     @property
-    def gate_keys(self) -> list[str]:
+    def gate_keys(self) -> tuple[str, ...]:
         """The gates that were set for this part."""
         declared = options_of(self.name)
-        return [key for key in self.given if declared[key].spec.gate]
+        return tuple(key for key in self.given if declared[key].spec.gate)
 
 
 def split_options(command: str, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """The command's own options, those that its parts share, and each part's table."""
-    known, own_keys = options_of(command), declared_options(options_class(command))
+    known, own_keys = options_of(command), declared_options(COMMANDS[command].options)
     own, shared, tables = {}, {}, {}
     for key, value in layered(given).items():
         if key in PARTS and isinstance(value, Mapping):
@@ -53,7 +48,7 @@ def split_options(command: str, given: Mapping[str, Any]) -> tuple[Any, dict[str
             shared[key] = coerce(known[key], value)
         else:
             raise InputError(f"Unknown option '{key}'. {suggestion(key, [*known, *PARTS])}")
-    return build_options(options_class(command), own), shared, tables
+    return build_options(COMMANDS[command].options, own), shared, tables
 
 
 def plan(
@@ -67,13 +62,23 @@ def plan(
     for name in PARTS:
         table = {key: one for key, one in tables.get(name, {}).items() if key not in _NOT_OPTIONS}
         given = layered(_taken_by(name, shared), table)
-        options: Any = build_options(options_class(name), given)
+        options: Any = build_options(COMMANDS[name].options, given)
         own_data = tables.get(name, {}).get("data", data)
-        targets = _targets(tables.get(name, {}).get("target", choice.target)) if name == "shift" else ()
-        wanted = name not in _ON_REQUEST or name in tables or bool(targets) or _is_asked_for(name, shared)
+        targets = _targets(tables.get(name, {}).get("target", choice.target)) if takes_targets(name) else ()
+        wanted = not PARTS[name].on_request or name in tables or bool(targets) or _is_asked_for(name, shared)
         given = {key: one for key, one in given.items() if wanted and not _is_empty(one)}
         steps.append(Step(name, options, given, own_data, targets, _skipped(name, wanted, own_data, choice)))
     return steps
+
+
+def takes_targets(part: str) -> bool:
+    """Whether the command compares DATA with other files."""
+    return any(argument.key == "target" for argument in COMMANDS[part].arguments)
+
+
+def needs_data(part: str) -> bool:
+    """Whether the command cannot run without DATA."""
+    return any(argument.key == "data" and argument.required for argument in COMMANDS[part].arguments)
 
 
 def _taken_by(part: str, shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,7 +87,9 @@ def _taken_by(part: str, shared: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _fitted(option: Declared, value: Any) -> Any:
-    """Of several choices, those that this part offers: `bound` has no rigid metrics."""
+    """Of several choices, those that this part offers: `bound` has no rigid metrics, `shift` no attacks."""
+    if option.spec.gate and not option.repeatable and isinstance(value, tuple):
+        return min((one for one in value if not isinstance(one, str)), default=None)
     if option.repeatable and option.spec.choices:
         return tuple(one for one in value if one in option.spec.choices) or None
     return value
@@ -103,9 +110,9 @@ def _is_asked_for(part: str, shared: Mapping[str, Any]) -> bool:
 
 def _skipped(name: str, wanted: bool, data: DataSource, choice: PartOptions) -> str | None:
     if not wanted:
-        return f"Ask for it with {_ON_REQUEST[name]}."
+        return f"Ask for it with {PARTS[name].on_request}."
     if name in choice.skip:
         return "It is left out by --skip."
-    if data is None and name in _NEED_DATA:
+    if data is None and needs_data(name):
         return "It needs DATA, and none was given."
     return None

@@ -9,18 +9,23 @@ from setaudit.commands.perturb.result import AttackResult, PerturbResult
 from setaudit.commands.probe.result import Probe, ProbeResult
 from setaudit.commands.shift.result import Shift, ShiftResult
 from setaudit.commands.symmetry.result import Symmetries, SymmetryResult
+from setaudit.doubts import Doubt
+from setaudit.options.commands import PARTS
 from setaudit.report.results import Evidence, Result, Status
-from setaudit.report.stored import LIFTED
 
 Verdict = Literal["pass", "fail", "unknown", "ungated"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class PartStatus:
+    """Whether one part ran."""
+
     name: str
     status: Literal["ran", "skipped", "error"]
     """`skipped`: it was not asked for or does not apply. `error`: it was tried, and refused its input."""
     reason: str | None = None
+    limits: tuple[str, ...] = ()
+    """The gate options that were set for it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +38,12 @@ class Change:
     """A size is judged by its relative change, a rate by its difference, the others by any loss."""
     evidence: Evidence
     before: float
-    after: float | None
-    worse_by: float | None
+    after: float | None = None
+    worse_by: float | None = None
     """Negative for an improvement."""
-    status: Status
+    status: Status = "unknown"
+    doubts: tuple[Doubt, ...] = ()
+    """How today's figure claims less than the approved one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +60,13 @@ class Comparison:
     model_sha256: str
     changes: tuple[Change, ...]
     mismatches: tuple[Mismatch, ...]
+    notes: tuple[str, ...] = ()
+    """What differs, or is not known, only because another release wrote the approved report."""
 
 
 def _part(name: str) -> Any:
     """A part's own result, whose main list is not repeated in the JSON."""
-    return field(default=None, metadata={"omit": (LIFTED[name],)})
+    return field(default=None, metadata={"omit": (PARTS[name].key,)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +75,7 @@ class AuditResult(Result):
     verdict: Verdict
     """`ungated`: there is no policy, so nothing passed or failed."""
     summary: str
-    parts: tuple[Part, ...]
+    parts: tuple[PartStatus, ...]
     baseline: Comparison | None = None
     bounds: tuple[Bound, ...] = ()
     probes: tuple[Probe, ...] = ()
@@ -84,5 +93,5 @@ class AuditResult(Result):
     @property
     def part_results(self) -> tuple[Result, ...]:
         """The results of the parts that ran."""
-        results = (self.inspect, self.bound, self.probe, self.perturb, self.shift, self.symmetry)
+        results = (self.inspect, *(getattr(self, name) for name in PARTS))
         return tuple(result for result in results if result is not None)

@@ -1,19 +1,20 @@
 """The `audit` command."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from setaudit.commands.audit.baseline import baseline_gates, compare, read_baseline
+from setaudit.commands.audit.baseline import compare, read_baseline
 from setaudit.commands.audit.findings import findings_of, ranked_findings, unused_limits
-from setaudit.commands.audit.gates import policy_gates, verdict_of
+from setaudit.commands.audit.gates import gates_of, verdict_of
 from setaudit.commands.audit.measure import measure
 from setaudit.commands.audit.plan import plan, split_options
 from setaudit.commands.audit.result import AuditResult
 from setaudit.commands.session import DataSource, ModelSource
+from setaudit.options.commands import PARTS
 from setaudit.options.config import Config, read_config
 from setaudit.options.merge import merged_arguments, merged_options
-from setaudit.report.stored import LIFTED
 
 
 def audit(
@@ -38,22 +39,18 @@ def audit(
     baseline = read_baseline(own.baseline) if own.baseline else None
 
     measured = measure(path, steps)
-    comparison = compare(baseline, measured.results, own) if baseline else None
-    gates = policy_gates(measured, steps, own, baseline_gates(comparison, own) if comparison else [])
-    findings = ranked_findings([tuple(unused_limits(own)), *findings_of(measured.results)], measured.parts)
-    verdict, summary = verdict_of(gates, measured.parts, findings)
-    lifted = {
-        key: getattr(measured.results[name], key) for name, key in LIFTED.items() if name in measured.results
-    }
-    return AuditResult(
-        verdict=verdict,
-        summary=summary,
-        gates=gates,
-        findings=findings,
+    results = measured.results
+    result = AuditResult(
+        verdict="ungated",
+        summary="",
+        findings=ranked_findings([tuple(unused_limits(own)), *findings_of(results)], measured.parts),
         parts=measured.parts,
-        baseline=comparison,
-        holder_exponent=getattr(measured.results.get("symmetry"), "holder_exponent", None),
-        **lifted,
-        **measured.results,
+        baseline=compare(baseline, results, own) if baseline else None,
+        holder_exponent=getattr(results.get("symmetry"), "holder_exponent", None),
+        **{part.key: getattr(results[name], part.key) for name, part in PARTS.items() if name in results},
+        **results,
         **measured.header(own),
     )
+    result = replace(result, gates=gates_of(result, own))
+    verdict, summary = verdict_of(result)
+    return replace(result, verdict=verdict, summary=summary)

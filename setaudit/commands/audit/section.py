@@ -1,17 +1,82 @@
-"""The main figures of every part of an audit, in a few short tables."""
+"""The report of an audit: the verdict and what matters first, each part's own section last."""
 
 import math
+from collections.abc import Sequence
 
 from setaudit.commands.audit.baseline import written
 from setaudit.commands.audit.result import AuditResult, Change, Comparison
 from setaudit.commands.bound.result import Bound
 from setaudit.commands.symmetry.options import SYMMETRIES
 from setaudit.figures import MISSING, counted, lower, number, percent, upper
-from setaudit.report.document import Block, Cell, Column, Details, Facts, Marked, Table, Text
+from setaudit.options.commands import PARTS
+from setaudit.report import head
+from setaudit.report.compose import doubts_of, section_of
+from setaudit.report.document import (
+    Block,
+    Bullets,
+    Callout,
+    Cell,
+    Column,
+    Details,
+    Facts,
+    Marked,
+    Table,
+    Text,
+)
 from setaudit.report.head import STATUS_TONES, titled
+from setaudit.report.results import Finding, Gate
+
+_LEADING_FINDINGS = 4
+_LISTED_PASSES = 4
+
+
+def whole_report(result: AuditResult, full: bool) -> list[Block]:
+    """Unless `full`, the report is the short one for a terminal, which also ends with the verdict."""
+    verdict = Callout(result.verdict.upper(), result.summary, STATUS_TONES.get(result.verdict, "plain"))
+    blocks = [
+        verdict,
+        *head.subject(result),
+        *doubts_of(*result.part_results),
+        *titled("Findings", _findings(result.findings, full)),
+        *titled("Gates", _gates(result.gates, full)),
+        *section(result),
+    ]
+    if not full:
+        return [*blocks, verdict]
+    titles = {"inspect": "Model structure and checks"} | {name: part.title for name, part in PARTS.items()}
+    parts = [Details(titles[part.command], section_of(part), expanded=True) for part in result.part_results]
+    return [*blocks, *parts, head.provenance(result)]
+
+
+def _findings(findings: Sequence[Finding], full: bool) -> list[Block]:
+    """Problems and warnings come first and may bear on a pass, so only notes are folded away."""
+    shown = max(_LEADING_FINDINGS, sum(finding.severity != "note" for finding in findings))
+    blocks, rest = head.findings(findings[:shown]), head.findings(findings[shown:])
+    if not rest:
+        return blocks
+    title = counted(len(rest), "more note")
+    return [*blocks, Details(title, rest) if full else Text(f"{title}: see --verbose or --html.", "muted")]
+
+
+def _gates(gates: Sequence[Gate], full: bool) -> list[Block]:
+    """Many passes share one line, and each of their conditions is stated once below it."""
+    passed = [gate for gate in gates if gate.status == "pass"]
+    if len(passed) <= _LISTED_PASSES:
+        return head.gates(gates)
+    blocks = head.gates([gate for gate in gates if gate.status != "pass"])
+    blocks.append(Callout("PASS", f"{counted(len(passed), 'gate')}: {_flags(passed)}.", "good"))
+    if conditions := dict.fromkeys(one for gate in passed for one in gate.conditions):
+        under = {one: _flags([gate for gate in passed if one in gate.conditions]) for one in conditions}
+        blocks.append(Bullets([f"{flags}: {condition}" for condition, flags in under.items()]))
+    return [*blocks, Details("The gates that passed", head.gates(passed))] if full else blocks
+
+
+def _flags(gates: Sequence[Gate]) -> str:
+    return ", ".join(dict.fromkeys(gate.name.partition(":")[0] for gate in gates))
 
 
 def section(result: AuditResult) -> list[Block]:
+    """The main figures of every part, in a few short tables."""
     not_run = [(part.name, part.reason or "") for part in result.parts if part.status != "ran"]
     return [
         *titled("Against the baseline", _baseline(result.baseline) if result.baseline else []),
@@ -132,7 +197,7 @@ def _baseline(comparison: Comparison) -> list[Block]:
     summary = (
         f"{comparison.path}: {len(changed)} of {counted(len(comparison.changes), 'compared figure')} changed."
     )
-    blocks: list[Block] = [Text(summary)]
+    blocks: list[Block] = [Text(summary), *([Bullets(comparison.notes)] if comparison.notes else [])]
     if changed:
         blocks.append(_changes(changed))
     if unchanged := [change for change in comparison.changes if change not in changed]:

@@ -27,6 +27,7 @@ def bound_findings(
 ) -> tuple[Finding, ...]:
     return (
         *_broken(result),
+        *_uncovered(result),
         *_masked_jump(result, arena),
         *_too_large(result),
         *_brackets(result, arena),
@@ -99,6 +100,11 @@ def _enabling_flags(bound: Bound, session: Session, arena: Arena, domain: Domain
             if any(proof.sizes == sizes and proof.upper is not None for proof in proofs):
                 return flags
     return None
+
+
+def _uncovered(result: BoundResult) -> Iterator[Finding]:
+    for doubt in dict.fromkeys(doubt for bound in result.stated for doubt in bound.doubts):
+        yield Finding(severity="warning", evidence="observed", text=doubt.text, advice=doubt.remedy)
 
 
 def _masked_jump(result: BoundResult, arena: Arena) -> Iterator[Finding]:

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from setaudit.commands.session import Session
-from setaudit.proofs.proof import Proof
+from setaudit.data.collection import SetCollection
+from setaudit.doubts import Doubt
+from setaudit.figures import counted
+from setaudit.options.common import DomainOptions
+from setaudit.proofs.proof import Proof, Regime
 from setaudit.proofs.scope import obstacles, table_cells
 from setaudit.proofs.table import prove
 from setaudit.threats.domain import Domain
@@ -34,3 +40,48 @@ def best_proof(proofs: Iterable[Proof], metric: str, m: int, n: int) -> Proof | 
     proved = [proof for proof in proofs if proof.metric == metric and proof.upper is not None]
     valid = [proof for proof in proved if proof.cell.holds_sizes(m, n) and min(m, n) >= proof.least_size]
     return min(valid, key=lambda proof: proof.upper or 0.0, default=None)
+
+
+def stated_sizes(options: DomainOptions, domain: Domain) -> Regime:
+    """`--size` if it was given, else the widest regime that `--max-size` or the model file allows."""
+    if options.size is None and domain.max_size is not None:
+        return "at_most"
+    return "any" if domain.size is None else "equal"
+
+
+def contradictions(
+    session: Session, domain: Domain, proof: Proof, sets: SetCollection | None
+) -> tuple[Doubt, ...]:
+    """A doubt for each condition of the proof that some of `sets` break."""
+    if sets is None or proof.upper is None:
+        return ()
+    smallest, largest = proof.cell.size_range()
+    certificate = proof.certificate or {}
+    box = domain.box if certificate.get("source_on_box") or certificate.get("steps_on_box") else None
+    conditions = [
+        (
+            (smallest <= sets.sizes) & (sets.sizes <= largest),
+            f"It is for {proof.cell.describe_sizes()}.",
+            f"Pass --max-size {sets.sizes.max()} and no --size.",
+        ),
+        (
+            np.array([box is None or box.contains(one) for one in sets]),
+            "It is for sets inside the box.",
+            "Widen --box, or pass --box data.",
+        ),
+        (
+            session.memo(("covered", session.model, sets), lambda: session.model.covers(sets)),
+            f"It assumes that {'; '.join(session.model.structure.assumptions)}.",
+            "If such sets never reach the model, leave them out of DATA. If they do, use probe and perturb.",
+        ),
+    ]
+    return tuple(
+        Doubt(
+            subject="condition",
+            text=f"The proof leaves out {counted(np.count_nonzero(~met), 'set')} of DATA. {text}",
+            remedy=remedy,
+            withholds="pass",
+        )
+        for met, text, remedy in conditions
+        if not met.all()
+    )

@@ -1,19 +1,17 @@
 """Checks a stored `bound` report: each bound against its certificate, and each pair by running it."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from setaudit.commands.bound import rows
 from setaudit.commands.bound.evidence import ignores_counts, is_replayable
-from setaudit.commands.bound.gates import bound_gates, stated_sizes
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.pairs import stored_pair
+from setaudit.commands.bound.proofs import contradictions, stated_sizes
 from setaudit.commands.bound.result import Bound
-from setaudit.commands.probe.limits import limits_by_metric
-from setaudit.commands.recheck import Recheck
+from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InternalError
@@ -22,32 +20,41 @@ from setaudit.options.build import build_options
 from setaudit.proofs.chain.check import CertificateError
 from setaudit.proofs.scope import table_cells
 from setaudit.proofs.table import reprove
+from setaudit.report.plain import restored
 from setaudit.search.witness.arena import Arena
 from setaudit.search.witness.counterexamples import shown_change
 from setaudit.search.witness.replay import Witness, witness_of
 from setaudit.threats.domain import Domain
+from setaudit.version import __version__
 
 Stored = Mapping[str, Any]
-_CLOSE = 1e-6
-"""Another machine's linear algebra rounds differently."""
+CHECKED = fields(
+    top="stated_sizes box",
+    bounds="metric sizes size status upper spectral lower gap assumptions certificate.*",
+    witnesses="metric ratio distance output_distance x y",
+    counterexamples="output_distance x y",
+)
 
 
-def recheck_bound(session: Session, report: Stored, sets: SetCollection | None) -> list[Recheck]:
+def recheck_bound(session: Session, report: Stored, sets: SetCollection | None = None) -> list[Recheck]:
     """Nothing is searched for or tuned. `sets` are those that the report's settings select."""
     options = build_options(BoundOptions, report["settings"])
     domain = session.domain(options, sets)
     arena = Arena(session.model, domain.box, sets)
-    bounds = [Bound(**{**stored, "assumptions": tuple(stored["assumptions"])}) for stored in report["bounds"]]
+    bounds = [restored(Bound, stored) for stored in report["bounds"]]
     witnesses = [witness_of(arena, stored_pair(one), one["metric"]) for one in report["witnesses"]]
 
-    checks = [_outcome("bound", _table_faults(report, bounds, options, domain, arena), "The gates follow.")]
+    faults = _table_faults(report, bounds, options, domain, arena)
+    checks = [outcome("bound", faults, "The rows are those of the settings.")]
     for position, (stored, witness) in enumerate(zip(report["witnesses"], witnesses, strict=True)):
         success = f"A ratio of {number(stored['ratio'])} replayed."
-        checks.append(_outcome(f"bound:witness:{position}", _witness_faults(stored, witness), success))
+        checks.append(outcome(f"bound:witness:{position}", _witness_faults(stored, witness), success))
     for position, bound in enumerate(bounds):
         if bound.status == "proved":
-            layers = report["layers"] if position == report["layers_of"] else []
-            faults = _proof_faults(bound, layers, session, domain)
+            # Another release may split the network into other layers.
+            listed = position == report["layers_of"] and report["versions"].get("setaudit") == __version__
+            layers = report["layers"] if listed else []
+            faults = _proof_faults(bound, layers, session, domain, sets if report["gates"] else None)
             success = f"{number(bound.upper)} proved again."
         elif bound.status == "not_lipschitz":
             faults = _counterexample_faults(bound, report, arena, ignores_counts(session, domain))
@@ -55,22 +62,8 @@ def recheck_bound(session: Session, report: Stored, sets: SetCollection | None) 
         else:
             faults, success = iter(()), "No bound is claimed."
         faults = itertools.chain(faults, _row_faults(bound, [one for one in witnesses if one is not None]))
-        checks.append(_outcome(f"bound:{bound.metric}:{bound.sizes}", faults, success))
+        checks.append(outcome(f"bound:{bound.metric}:{bound.sizes}", faults, success))
     return checks
-
-
-def _outcome(name: str, faults: Iterator[str], success: str) -> Recheck:
-    fault = next(faults, None)
-    return Recheck(name, "fail" if fault else "pass", fault or success)
-
-
-def _differences(what: str, stated: float | None, found: float | None, slack: float = 0.0) -> Iterator[str]:
-    if stated is None or found is None:
-        same = stated is found
-    else:
-        same = math.isclose(stated, found, rel_tol=_CLOSE, abs_tol=slack)
-    if not same:
-        yield f"{what} is stated as {number(stated, 8)} and comes to {number(found, 8)}."
 
 
 def _table_faults(
@@ -86,11 +79,8 @@ def _table_faults(
         box,
     ):
         yield "The sizes or the box are not those of the settings."
-    limits = limits_by_metric("max-bound", options.max_bound, options.metric)
-    gates = bound_gates([bound for bound in bounds if bound.sizes == sizes], limits)
-    stated = [(gate["name"], gate["status"], gate["limit"], gate["value"]) for gate in report["gates"]]
-    if stated != [(gate.name, gate.status, gate.limit, gate.value) for gate in gates]:
-        yield "The gates do not follow from the figures."
+    if set(range(len(report["counterexamples"]))) - {bound.counterexample for bound in bounds}:
+        yield "A counterexample belongs to no row."
 
 
 def _witness_faults(stored: Stored, witness: Witness | None) -> Iterator[str]:
@@ -98,14 +88,14 @@ def _witness_faults(stored: Stored, witness: Witness | None) -> Iterator[str]:
         yield "The pair is outside the box, cannot be run, or is at distance 0."
         return
     rounding = 2 * witness.movement.rounding
-    yield from _differences("The distance", stored["distance"], witness.distance)
-    yield from _differences(
-        "The output distance", stored["output_distance"], witness.movement.change, rounding
-    )
-    yield from _differences("The ratio", stored["ratio"], witness.ratio, rounding / witness.distance)
+    yield differs("The distance", stored["distance"], witness.distance)
+    yield differs("The output distance", stored["output_distance"], witness.movement.change, rounding)
+    yield differs("The ratio", stored["ratio"], witness.ratio, rounding / witness.distance)
 
 
-def _proof_faults(bound: Bound, layers: Sequence[Stored], session: Session, domain: Domain) -> Iterator[str]:
+def _proof_faults(
+    bound: Bound, layers: Sequence[Stored], session: Session, domain: Domain, sets: SetCollection | None
+) -> Iterator[str]:
     if session.model.unprovable:
         yield f"Nothing can be proved, because {session.model.unprovable}."
         return
@@ -114,14 +104,18 @@ def _proof_faults(bound: Bound, layers: Sequence[Stored], session: Session, doma
     except CertificateError as error:
         yield f"The bound is not proved: {error}."
         return
-    yield from _differences("The bound", bound.upper, proof.upper)
-    yield from _differences("The product of norms", bound.spectral, proof.spectral)
-    if bound.assumptions != proof.assumptions:
-        yield "The bound rests on other assumptions."
-    for stated, factor in zip(
-        layers, sorted((layer.factor for layer in proof.layers), reverse=True), strict=False
-    ):
-        yield from _differences(f"The factor of node '{stated['node']}'", stated["factor"], factor)
+    if bound.upper is None:
+        yield "The row is stated as proved, and has no bound."
+    yield unproved("The bound", bound.upper, proof.upper)
+    yield unproved("The product of norms", bound.spectral, proof.spectral)
+    yield unstated(bound.assumptions, proof.assumptions)
+    if bound.gap is not None and bound.lower and proof.upper:
+        yield unproved("The gap", bound.gap, proof.upper / bound.lower)
+    factors = sorted((layer.factor for layer in proof.layers), reverse=True)
+    for stated, factor in zip(layers, factors, strict=False):
+        yield differs(f"The factor of node '{stated['node']}'", stated["factor"], factor)
+    if len(found := contradictions(session, domain, proof, sets)) > len(bound.doubts):
+        yield f"{found[0].text} The report does not say so."
 
 
 def _counterexample_faults(
@@ -136,7 +130,7 @@ def _counterexample_faults(
         yield "The stored pair is no counterexample for this metric, these sizes and this box."
     else:
         slack = 2 * movement.rounding + 1e-3 * movement.change
-        yield from _differences("The output distance", stored["output_distance"], movement.change, slack)
+        yield differs("The output distance", stored["output_distance"], movement.change, slack)
 
 
 def _row_faults(bound: Bound, witnesses: Sequence[Witness]) -> Iterator[str]:
@@ -149,5 +143,6 @@ def _row_faults(bound: Bound, witnesses: Sequence[Witness]) -> Iterator[str]:
         return
     best = None if found.witness is None else witnesses[found.witness]
     slack = 0.0 if best is None else 2 * best.movement.rounding / best.distance
-    yield from _differences("The witnessed ratio", bound.lower, found.lower, slack)
-    yield from _differences("The gap", bound.gap, found.gap)
+    yield differs("The witnessed ratio", bound.lower, found.lower, slack)
+    if not (bound.gap and found.gap and bound.gap <= found.gap):
+        yield differs("The gap", bound.gap, found.gap)

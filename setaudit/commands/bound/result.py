@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from setaudit.doubts import Doubt
 from setaudit.proofs.proof import ALLOWANCE, Cell, LayerGain, Regime
 from setaudit.report.results import Result, Rows
 from setaudit.search.witness.counterexamples import Kind
@@ -35,6 +36,8 @@ class Bound:
     """The position in `witnesses` of the pair behind `lower`."""
     counterexample: int | None = None
     """A position in `counterexamples`."""
+    doubts: tuple[Doubt, ...] = ()
+    """The conditions of the proof that sets of DATA do not meet."""
     certificate: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property

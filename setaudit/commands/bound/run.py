@@ -14,19 +14,21 @@ from setaudit.commands.bound.evidence import (
     ignores_counts,
 )
 from setaudit.commands.bound.findings import bound_findings
-from setaudit.commands.bound.gates import bound_gates, stated_sizes
+from setaudit.commands.bound.gates import gates_of
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.pairs import counterexample_pair, save_pairs, witness_pair
-from setaudit.commands.bound.proofs import proofs_for
+from setaudit.commands.bound.proofs import contradictions, proofs_for, stated_sizes
 from setaudit.commands.bound.result import BoundResult
 from setaudit.commands.describe import rows_of
-from setaudit.commands.probe.limits import limits_by_metric
+from setaudit.commands.gates import limits_by_metric
 from setaudit.commands.session import DataSource, ModelSource, Session
+from setaudit.files import spares_inputs
 from setaudit.options.build import build_options
 from setaudit.proofs.proof import Proof, Regime
 from setaudit.search.witness.arena import Arena
 
 
+@spares_inputs
 def bound(model: ModelSource, data: DataSource | None = None, **options: Any) -> BoundResult:
     """Prove how far the output of `model` can move per unit of distance between two sets.
 
@@ -41,7 +43,8 @@ def bound(model: ModelSource, data: DataSource | None = None, **options: Any) ->
 
 
 def run_bound(session: Session, data: DataSource | None, options: BoundOptions) -> BoundResult:
-    limits = limits_by_metric("max-bound", options.max_bound, options.metric)
+    """`bound` on a session's model."""
+    limits_by_metric("max-bound", options.max_bound, options.metric)
     sets = None if data is None else session.sets(data, options)
     domain = session.domain(options, sets)
     arena, stated = Arena(session.model, domain.box, sets), stated_sizes(options, domain)
@@ -55,7 +58,7 @@ def run_bound(session: Session, data: DataSource | None, options: BoundOptions) 
 
     bounds = []
     for proof in proofs:
-        row = rows.row_of(proof)
+        row = replace(rows.row_of(proof), doubts=contradictions(session, domain, proof, sets))
         if found := refuted.get(proof.cell):
             row = rows.refuted(proof, found, list(counterexamples).index(found.pair))
         bounds.append(
@@ -75,7 +78,7 @@ def run_bound(session: Session, data: DataSource | None, options: BoundOptions) 
     if options.save:
         save_pairs(options.save, result)
     findings = bound_findings(result, session, arena, domain)
-    return replace(result, gates=bound_gates(result.stated, limits), findings=findings)
+    return replace(result, gates=gates_of(result, options), findings=findings)
 
 
 def _main_row(proofs: Sequence[Proof], stated: Regime) -> int | None:

@@ -1,45 +1,68 @@
-"""Judges a probe against `--max-ratio`."""
+"""Judges a probe against `--max-ratio`, and names the figures that a baseline compares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 
-from setaudit.commands.gates import at_most
-from setaudit.commands.probe.result import Probe
-from setaudit.figures import counted, number
-from setaudit.report.results import Gate, Status
-
-
-def ratio_gates(probes: Sequence[Probe], non_finite: int, limits: Mapping[str, float]) -> tuple[Gate, ...]:
-    """A gate for each probed metric that has a limit."""
-    gates = []
-    for probe in probes:
-        if probe.metric in limits:
-            name = "max-ratio" if len(probes) == 1 else f"max-ratio:{probe.metric}"
-            gates.append(_ratio_gate(name, probe, non_finite, limits[probe.metric]))
-    return tuple(gates)
+from setaudit.commands.gates import Figure, Tracked, judge, limits_by_metric, unmeasured
+from setaudit.commands.probe.options import ProbeOptions
+from setaudit.commands.probe.result import Probe, ProbeResult
+from setaudit.doubts import Doubt
+from setaudit.figures import counted, lower, number
+from setaudit.report.results import Gate
 
 
-def _ratio_gate(name: str, probe: Probe, non_finite: int, limit: float) -> Gate:
-    def decided(status: Status, detail: str) -> Gate:
-        return Gate(name=name, status=status, limit=limit, value=probe.max_ratio, detail=detail)
+def gates_of(result: ProbeResult, options: ProbeOptions) -> tuple[Gate, ...]:
+    """One gate for each limit."""
+    limits, gates = limits_by_metric("max-ratio", options.max_ratio, options.metric), []
+    for probe in (one for one in result.probes if one.metric in limits):
+        name = "max-ratio" if len(result.probes) == 1 else f"max-ratio:{probe.metric}"
+        gates.append(judge(result, name, _figure(result, probe, limits[probe.metric]), limits[probe.metric]))
+    return (*gates, *unmeasured("max-ratio", limits, options.metric))
 
-    if non_finite:
-        return decided("fail", f"The output is NaN or infinite for {counted(non_finite, 'set')}.")
+
+def tracked(result: ProbeResult) -> Iterator[Tracked]:
+    """The largest ratios, and what has no ratio."""
+    yield Tracked("sets with non-finite output", Figure(value=len(result.non_finite)), "count")
+    for probe in result.probes:
+        yield Tracked(f"{probe.metric} largest ratio", Figure(value=probe.max_ratio))
+        conflicts = Figure(value=probe.zero_distance_conflicts)
+        yield Tracked(f"{probe.metric} conflicts at distance 0", conflicts, "count")
+
+
+def _figure(result: ProbeResult, probe: Probe, limit: float) -> Figure:
+    if result.non_finite:
+        breach = f"The output is NaN or infinite for {counted(len(result.non_finite), 'set')}."
+        return Figure(value=probe.max_ratio, breach=breach)
     if probe.zero_distance_conflicts:
         conflicts = counted(probe.zero_distance_conflicts, "pair")
-        return decided("fail", f"The ratio is infinite for {conflicts} at {probe.metric} distance 0.")
-    what = f"the largest observed {probe.metric} ratio"
-    gate = at_most(name, probe.max_ratio, limit, what, f"No pair of sets has a {probe.metric} ratio.")
-    if gate.status != "pass":
-        return gate
+        breach = f"The ratio is infinite for {conflicts} at {probe.metric} distance 0."
+        return Figure(value=probe.max_ratio, breach=breach)
+    left_out = f"It leaves out {counted(probe.unequal_pairs, 'pair')} of unequal size."
+    return Figure(
+        what=f"the largest observed {probe.metric} ratio",
+        value=probe.max_ratio,
+        conditions=(left_out,) if probe.unequal_pairs else (),
+        doubts=tuple(_doubts(probe, limit)),
+        missing=f"No pair of sets has a {probe.metric} ratio.",
+    )
+
+
+def _doubts(probe: Probe, limit: float) -> Iterator[Doubt]:
     if probe.max_ratio_ceiling is None or probe.max_ratio_ceiling > limit:
-        return decided(
-            "unknown",
-            f"{gate.detail} But some distances are only upper bounds, and the true ratio may be above it.",
-        )
+        text = "But some distances are only upper bounds, and the true ratio may be above it."
+        yield Doubt(subject="distance", text=text, withholds="pass")
     if probe.rounding_ratio is not None and probe.rounding_ratio > limit:
-        return decided(
-            "unknown",
-            f"{gate.detail} But rounding hides the ratio of nearly equal sets, which reads "
-            f"{number(probe.rounding_ratio)}. Remove the near-duplicates from the data.",
+        text = (
+            f"But rounding hides the ratio of nearly equal sets, which reads {number(probe.rounding_ratio)}."
         )
-    return gate
+        remedy = "Remove the near-duplicates from the data."
+        yield Doubt(subject="rounding", text=text, remedy=remedy, withholds="pass")
+    if probe.max_ratio_floor is not None and probe.max_ratio_floor <= limit:
+        text = f"But the runtime's rounding may explain all that is above {lower(probe.max_ratio_floor)}."
+        remedy = "Leave a margin in --max-ratio, or export the model in higher precision."
+        yield Doubt(subject="rounding", text=text, remedy=remedy, withholds="fail")
+
+
+def ratio_gates(probes, non_finite, limits):  # TEMPORARY
+    result = ProbeResult(probes=tuple(probes), non_finite=(0,) * non_finite)
+    given = tuple(f"{metric}={limit}" for metric, limit in limits.items())
+    return gates_of(result, ProbeOptions(metric=tuple(limits), max_ratio=given))

@@ -26,6 +26,8 @@ class Observed:
     outputs: Floats
     allowance: Floats
     """How far rounding may have moved each output."""
+    casts: Floats
+    """How far each of `sets.rows` moves when it is cast to the model's input type."""
     precision: float
     """The relative rounding step of the model's arithmetic."""
     non_finite: Ints
@@ -66,7 +68,8 @@ def observe(model: Model, sets: SetCollection, pool: FoundPool | None) -> Observ
         allowance = model.rounding(sets, outputs, each=True)
     else:
         allowance = _pool_rounding(sets, outputs, pool) * model.precision
-    return Observed(sets, outputs, allowance, model.precision, non_finite)
+    casts = (sets if pool else model.as_seen(sets)).rows - sets.rows
+    return Observed(sets, outputs, allowance, casts, model.precision, non_finite)
 
 
 def _pool_rounding(latent: SetCollection, outputs: Floats, pool: FoundPool) -> Floats:

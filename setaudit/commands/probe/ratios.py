@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
+from setaudit.commands.probe.observe import Observed
 from setaudit.commands.probe.pairs import Measured, quotients
+from setaudit.commands.probe.reach import reach
 from setaudit.commands.probe.result import Pair, Probe, Quantile
 from setaudit.distances.top import Pairs
 
@@ -14,9 +16,9 @@ LISTED = 10
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 
 
-def summarise(metric: str, measured: Measured, ids: Ints, top: int | None) -> Probe:
+def summarise(metric: str, measured: Measured, observed: Observed, top: int | None) -> Probe:
     """The largest ratios, and unless only the `top` ones were looked for, the spread of all."""
-    pairs, count = measured.pairs, top or LISTED
+    pairs, count, ids = measured.pairs, top or LISTED, observed.sets.ids
     rated, conflicts = pairs.take(measured.rated), pairs.take(measured.conflict)
     probe = Probe(
         metric=metric,
@@ -25,6 +27,7 @@ def summarise(metric: str, measured: Measured, ids: Ints, top: int | None) -> Pr
         unequal_pairs=len(ids) * (len(ids) - 1) // 2 - measured.covered,
         exact=bool(pairs.exact.all()),
         max_ratio=_largest(rated.ratio),
+        max_ratio_floor=_floor(rated, observed, metric),
         max_ratio_ceiling=_largest(quotients(rated.output_distance, rated.lower)),
         zero_distance_conflicts=measured.conflict_count,
         conflicts=_listed(conflicts, conflicts.output_distance, count, ids),
@@ -59,6 +62,12 @@ def _with_spread(probe: Probe, pairs: Pairs, rated: Pairs, ids: Ints) -> Probe:
         closest=_listed(rated, -rated.ratio, 1, ids)[0],
         quantiles=tuple(Quantile(level=q, ratio=ratio) for q, ratio in zip(LEVELS, levels, strict=True)),
     )
+
+
+def _floor(rated: Pairs, observed: Observed, metric: str) -> float | None:
+    casts = reach(observed.sets, observed.casts, metric)
+    changes = rated.output_distance - observed.allowance[rated.i] - observed.allowance[rated.j]
+    return _largest(quotients(changes, rated.distance + casts[rated.i] + casts[rated.j]))
 
 
 def _rounding_ratio(measured: Measured) -> float | None:

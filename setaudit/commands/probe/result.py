@@ -42,6 +42,8 @@ class Probe:
     """Every distance is exact. If not, the quantiles, correlation and neighbours are estimates."""
     max_ratio: float | None = None
     """Some pair has at least this ratio."""
+    max_ratio_floor: float | None = None
+    """The largest ratio that is left when the rounding of inputs and outputs is allowed for."""
     max_ratio_ceiling: float | None = None
     """No pair has a larger ratio. It differs from `max_ratio` only if distances are inexact."""
     min_ratio: float | None = None

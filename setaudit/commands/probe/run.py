@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from setaudit.arrays import Floats
+from setaudit.commands.gates import limits_by_metric
 from setaudit.commands.probe.coverage import (
     Cover,
     check_within,
@@ -18,8 +19,7 @@ from setaudit.commands.probe.coverage import (
     varying_context,
 )
 from setaudit.commands.probe.findings import probe_findings
-from setaudit.commands.probe.gates import ratio_gates
-from setaudit.commands.probe.limits import limits_by_metric
+from setaudit.commands.probe.gates import gates_of
 from setaudit.commands.probe.neighbours import neighbour_hits, suggest
 from setaudit.commands.probe.observe import Observed, chosen_pool, observe
 from setaudit.commands.probe.options import DEFAULT_SAMPLE, ProbeOptions
@@ -48,11 +48,13 @@ def probe(model: ModelSource, data: DataSource, **options: Any) -> ProbeResult:
 
 
 def run_probe(session: Session, data: DataSource, options: ProbeOptions) -> ProbeResult:
-    limits = limits_by_metric("max-ratio", options.max_ratio, options.metric)
-    model, sets = session.model, session.sets(data, options, DEFAULT_SAMPLE)
+    """`probe` on a session's model."""
+    limits_by_metric("max-ratio", options.max_ratio, options.metric)
+    sets = session.sets(data, options, DEFAULT_SAMPLE)
     _check_pairs(sets, options.metric)
-    pool = chosen_pool(model, options)
     domain, breaches = fitted_domain(session.domain(options, sets), [sets])
+    model = session.model
+    pool = chosen_pool(model, options)
     bounds = covers(session, domain, [sets], options.metric, pool)
     observed = observe(model, model.hold(sets), pool)
     measured = _measure(observed, options)
@@ -76,10 +78,9 @@ def run_probe(session: Session, data: DataSource, options: ProbeOptions) -> Prob
         non_finite=tuple(observed.non_finite.tolist()),
         suggestion=None if labels is None else suggest(hits, labels),
         notes=_context_notes(session, sets),
-        gates=ratio_gates(probes, len(observed.non_finite), limits),
         **session.header(options, sets),
     )
-    return replace(result, findings=probe_findings(result, breaches))
+    return replace(result, gates=gates_of(result, options), findings=probe_findings(result, breaches))
 
 
 def _check_pairs(sets: SetCollection, metrics: Sequence[str]) -> None:
@@ -117,7 +118,7 @@ def _probe(
     if measured is None:
         found = Probe(metric=metric, pairs=0, solved=0)
     else:
-        found = summarise(metric, measured, observed.sets.ids, top)
+        found = summarise(metric, measured, observed, top)
     return replace(
         found,
         upper=bound.upper,

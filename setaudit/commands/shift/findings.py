@@ -18,7 +18,11 @@ def shift_findings(result: ShiftResult, breaches: Sequence[str]) -> tuple[Findin
         for group in (result.source, *result.targets)
         if group.non_finite
     ]
-    return (*broken, *_accuracy(result), *_distance(result), *map(breach_finding, breaches))
+    guesses = [
+        Finding(severity="warning", evidence="observed", text=one.text, advice=one.remedy)
+        for one in result.doubts
+    ]
+    return (*broken, *guesses, *_accuracy(result), *_distance(result), *map(breach_finding, breaches))
 
 
 def _accuracy(result: ShiftResult) -> Iterator[Finding]:

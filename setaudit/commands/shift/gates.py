@@ -1,26 +1,43 @@
-"""Judges a shift against `--max-shift` and `--max-accuracy-drop`."""
+"""Judges a shift against `--max-shift` and `--max-accuracy-drop`, and names what a baseline compares."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
-from setaudit.commands.gates import at_most
+from setaudit.commands.gates import Figure, Tracked, judge, limits_by_metric, unmeasured
+from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import Shift, ShiftResult
-from setaudit.figures import lower, number, upper
+from setaudit.doubts import Doubt
+from setaudit.figures import lower, upper
 from setaudit.report.results import Gate
 
 
-def shift_gates(result: ShiftResult, limits: Mapping[str, float], max_drop: float | None) -> tuple[Gate, ...]:
-    gates = [
-        _distance_gate(_name(result, "max-shift", shift.metric, shift.target), shift, limits[shift.metric])
-        for shift in result.shifts
-        if shift.metric in limits
-    ]
-    if max_drop is not None:
+def gates_of(result: ShiftResult, options: ShiftOptions) -> tuple[Gate, ...]:
+    """One gate for each limit and target."""
+    metrics = [one.metric for one in result.metrics]
+    limits, gates = limits_by_metric("max-shift", options.max_shift, metrics), []
+    for shift in (one for one in result.shifts if one.metric in limits):
+        name, limit = _name(result, "max-shift", shift.metric, shift.target), limits[shift.metric]
+        gates.append(judge(result, name, _distance(shift, limit), limit))
+    if options.max_accuracy_drop is not None:
         for target, drop in {shift.target: shift.accuracy_drop for shift in result.shifts}.items():
+            figure = Figure(
+                what=f"the drop in accuracy on {target}",
+                value=drop,
+                doubts=result.doubts,
+                missing=f"The drop needs class labels that fit the output, in the source and in {target}.",
+                uses_labels=True,
+            )
             name = _name(result, "max-accuracy-drop", None, target)
-            why = f"The drop needs class labels that fit the output, in the source and in {target}."
-            gates.append(at_most(name, drop, max_drop, f"the drop in accuracy on {target}", why))
-    return tuple(gates)
+            gates.append(judge(result, name, figure, options.max_accuracy_drop))
+    return (*gates, *unmeasured("max-shift", limits, metrics))
+
+
+def tracked(result: ShiftResult) -> Iterator[Tracked]:
+    """Each target's accuracy and distance."""
+    for shift in result.shifts:
+        accuracy = Figure(value=shift.accuracy, doubts=result.doubts, uses_labels=True)
+        yield Tracked(f"accuracy on {shift.target}", accuracy, "rate", higher_is_worse=False)
+        distance = Figure(value=shift.wasserstein, uses_output=False)
+        yield Tracked(f"{shift.metric} distance to {shift.target}", distance)
 
 
 def _name(result: ShiftResult, flag: str, metric: str | None, target: str) -> str:
@@ -33,17 +50,15 @@ def _name(result: ShiftResult, flag: str, metric: str | None, target: str) -> st
     return ":".join(parts)
 
 
-def _distance_gate(name: str, shift: Shift, limit: float) -> Gate:
+def _distance(shift: Shift, limit: float) -> Figure:
     """An inexact distance passes on its upper bound and fails on its lower one."""
-    what = f"{shift.metric} Wasserstein distance to {shift.target}"
+    what = f"the {shift.metric} Wasserstein distance to {shift.target}"
     if shift.exact:
-        return at_most(name, shift.wasserstein, limit, f"the {what}")
+        return Figure(what=what, value=shift.wasserstein, uses_output=False)
     if shift.lower > limit:
-        return at_most(name, shift.lower, limit, f"a lower bound on the {what}")
-    gate = at_most(name, shift.wasserstein, limit, f"an upper bound on the {what}")
-    if gate.status == "pass":
-        return gate
-    between = f"between {lower(shift.lower)} and {upper(shift.wasserstein)}"
-    return replace(
-        gate, status="unknown", detail=f"The {what} lies {between}, and so does the limit of {number(limit)}."
+        return Figure(what=f"a lower bound on {what}", value=shift.lower, uses_output=False)
+    text = f"But the distance lies between {lower(shift.lower)} and {upper(shift.wasserstein)}."
+    doubt = Doubt(subject="distance", text=text, withholds="fail")
+    return Figure(
+        what=f"an upper bound on {what}", value=shift.wasserstein, doubts=(doubt,), uses_output=False
     )

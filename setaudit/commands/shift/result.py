@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from setaudit.doubts import Doubt
 from setaudit.report.results import Result
 
 
@@ -79,3 +80,5 @@ class ShiftResult(Result):
     probability: str | None = None
     """For a binary classifier: how the probability of class 1 is read from the output."""
     notes: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    """Guesses about the output and the labels, on which every accuracy rests."""

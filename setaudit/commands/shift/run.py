@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from setaudit.commands.gates import limits_by_metric
 from setaudit.commands.probe.coverage import Cover, covers, fitted_domain, varying_context
-from setaudit.commands.probe.limits import limits_by_metric
 from setaudit.commands.probe.ratios import pearson
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.commands.shift.findings import shift_findings
-from setaudit.commands.shift.gates import shift_gates
+from setaudit.commands.shift.gates import gates_of
 from setaudit.commands.shift.groups import arrange
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import GroundMetric, Group, Shift, ShiftResult
@@ -22,15 +22,13 @@ from setaudit.commands.shift.theorem import error_bound
 from setaudit.commands.shift.wasserstein import check_sizes, noise_floor, wasserstein
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned
+from setaudit.distances.metric import Metric
 from setaudit.distances.values import Distance
 from setaudit.options.build import build_options
 from setaudit.options.common import SET_METRICS
 
 if TYPE_CHECKING:
     from setaudit.model.runtime.model import Model
-
-_OWN_METRIC = {"sum": "matching", "max": "hausdorff", "min": "hausdorff"}
-"""The distance that goes with a kind of pool. For the others it is EMD."""
 
 
 def shift(model: ModelSource, source: DataSource, *targets: DataSource, **options: Any) -> ShiftResult:
@@ -50,22 +48,33 @@ def shift(model: ModelSource, source: DataSource, *targets: DataSource, **option
 def run_shift(
     session: Session, source: DataSource, targets: Sequence[DataSource], options: ShiftOptions
 ) -> ShiftResult:
-    model = session.model
-    loaded = [session.sets(source, options)]
-    loaded += [aligned(session.sets(data, options), loaded[0]) for data in targets]
+    """`shift` on a session's model."""
+    return measure_shift(session, [session.sets(data, options) for data in (source, *targets)], options)
+
+
+def measure_shift(
+    session: Session, loaded: Sequence[SetCollection], options: ShiftOptions, known: ShiftResult | None = None
+) -> ShiftResult:
+    """The shift from the first collection to the others. The distances in `known` are not computed again."""
+    loaded = [loaded[0], *(aligned(sets, loaded[0]) for sets in loaded[1:])]
     parts = arrange(loaded[0], loaded[1:], options)
     bounds, breaches = _bounds(session, loaded, options)
-    metrics = options.metric or (_default_metric(model, bounds),)
-    limits = limits_by_metric("max-shift", options.max_shift, metrics)
+    model = session.model
+    metrics = options.metric or (known.metrics[0].metric if known else _default_metric(model, bounds),)
+    limits_by_metric("max-shift", options.max_shift, metrics)
     check_sizes(parts, metrics)
 
     scores = score(model, parts, options.task)
-    distances = [wasserstein(parts[0].sets, part.sets, metrics, options) for part in parts[1:]]
-    floors = noise_floor(parts[0].sets, metrics, options)
+    cells = [(metric, at) for metric in metrics for at in range(1, len(parts))]
+    if known is None:
+        found = [wasserstein(parts[0].sets, part.sets, metrics, options) for part in parts[1:]]
+        distances = [found[at - 1][metric] for metric, at in cells]
+    else:
+        distances = [Distance(one.wasserstein, one.lower, one.exact) for one in known.shifts]
+    floors = {} if known else noise_floor(parts[0].sets, metrics, options)
     shifts = tuple(
-        _shift(metric, target, found[metric], scores, bounds[metric])
-        for metric in metrics
-        for target, found in zip(scores.groups[1:], distances, strict=True)
+        _shift(metric, scores.groups[at], distance, scores, bounds[metric])
+        for (metric, at), distance in zip(cells, distances, strict=True)
     )
     result = ShiftResult(
         source=scores.groups[0],
@@ -74,10 +83,10 @@ def run_shift(
         shifts=shifts,
         probability=scores.probability.description if scores.probability else None,
         notes=scores.notes,
+        doubts=scores.doubts,
         **session.header(options, *loaded),
     )
-    gates = shift_gates(result, limits, options.max_accuracy_drop)
-    return replace(result, gates=gates, findings=shift_findings(result, breaches))
+    return replace(result, gates=gates_of(result, options), findings=shift_findings(result, breaches))
 
 
 def _bounds(
@@ -95,8 +104,7 @@ def _bounds(
 
 def _default_metric(model: Model, bounds: Mapping[str, Cover]) -> str:
     """The last pool's own distance, unless only another one has a bound."""
-    pools = model.structure.pools
-    own = _OWN_METRIC.get(pools[-1].kind, "emd") if pools else "emd"
+    own = Metric.for_pools(pool.kind for pool in model.structure.pools[-1:]).value
     return next((metric for metric in (own, *SET_METRICS) if bounds[metric].upper is not None), own)
 
 

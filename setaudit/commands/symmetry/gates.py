@@ -1,64 +1,80 @@
-"""Judges a `symmetry` result against `--require` and `--max-distortion`."""
+"""Judges symmetries against `--require` and `--max-distortion`, and names what a baseline compares."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from setaudit.commands.gates import at_most
-from setaudit.commands.symmetry.options import SymmetryOptions
+from setaudit.commands.gates import Figure, Tracked, judge
+from setaudit.commands.symmetry.options import SYMMETRIES, SymmetryOptions
 from setaudit.commands.symmetry.result import BI_LIPSCHITZ_EXPONENT, Invariance, Separation, SymmetryResult
-from setaudit.figures import counted, lower, number, upper
-from setaudit.report.results import Gate, Status
-
-_NAME = "max-distortion"
-_STATUS: dict[str, Status] = {"holds": "pass", "broken": "fail"}
+from setaudit.doubts import Doubt
+from setaudit.figures import counted, number, upper
+from setaudit.report.results import Gate
 
 
 def gates_of(result: SymmetryResult, options: SymmetryOptions) -> tuple[Gate, ...]:
-    gates = [_required(one) for one in result.invariances if one.name in options.require]
-    if options.max_distortion is not None:
-        gates.append(_distortion(result, options.max_distortion))
-    if result.skipped_sets:
-        detail = f"The output is not finite on {counted(result.skipped_sets, 'set')}, which went untested."
-        gates = [
-            replace(one, status="unknown", detail=detail) if one.status == "pass" else one for one in gates
-        ]
-    return tuple(gates)
-
-
-def _required(found: Invariance) -> Gate:
-    change, allowance = number(found.change, 3), number(found.allowance, 3)
-    if found.status == "broken":
-        detail = f"A {found.name} moves the output by {change}, where rounding explains {allowance}."
-    else:
-        detail = f"None of {counted(found.trials, found.name)} moved the output by more than rounding."
-    return Gate(
-        name=f"require:{found.name}",
-        status=_STATUS.get(found.status, "unknown"),
-        value=found.change,
-        limit=found.allowance,
-        detail=found.detail or detail,
+    """One gate for each required symmetry, and one for the distortion."""
+    found = {one.name: one for one in result.invariances}
+    figures = [
+        (f"require:{name}", _required(found[name]), found[name].allowance)
+        for name in SYMMETRIES
+        if name in options.require
+    ]
+    if (limit := options.max_distortion) is not None:
+        figures.append(("max-distortion", _distortion(result, limit), limit))
+    text = f"The output is not finite on {counted(result.skipped_sets, 'set')}, which went untested."
+    skipped = (Doubt(subject="coverage", text=text, withholds="pass"),) if result.skipped_sets else ()
+    return tuple(
+        judge(result, name, replace(figure, doubts=figure.doubts + skipped), limit)
+        for name, figure, limit in figures
     )
 
 
-def _distortion(result: SymmetryResult, limit: float) -> Gate:
+def tracked(result: SymmetryResult) -> Iterator[Tracked]:
+    """Each symmetry, and the distortion."""
+    for name in SYMMETRIES:
+        figure = Figure(value=getattr(result.symmetries, name))
+        yield Tracked(f"invariant to {name}", figure, "property", False, untested=result.skipped_sets)
+    yield Tracked("distortion", Figure(value=result.distortion), untested=result.skipped_sets)
+
+
+def _required(found: Invariance) -> Figure:
+    if found.status == "broken":
+        change, allowance = number(found.change, 3), number(found.allowance, 3)
+        breach = f"A {found.name} moves the output by {change}, where rounding explains {allowance}."
+        return Figure(value=found.change, breach=found.detail or breach)
+    if found.status == "untested":
+        return Figure(missing=found.detail)
+    holds = f"None of {counted(found.trials, found.name)} moved the output by more than rounding."
+    if found.status == "holds":
+        return Figure(value=found.change, holds=found.detail or holds)
+    return Figure(value=found.change, holds=holds, doubts=(Doubt(subject="rounding", text=found.detail),))
+
+
+def _distortion(result: SymmetryResult, limit: float) -> Figure:
     """Fails on the distortion that pairs prove, and passes only on the most that they allow."""
     broken = [one.name for one in result.invariances if one.status == "broken" and one.name != "reflection"]
     if broken:
-        detail = f"The distortion is unbounded: a {broken[0]} changes the output at Procrustes distance 0."
-        return Gate(name=_NAME, status="fail", limit=limit, detail=detail)
+        return Figure(
+            breach=f"The distortion is unbounded: a {broken[0]} changes the output at Procrustes distance 0."
+        )
     separation = result.separation
     if separation is None or separation.overall is None:
         why = "The model's invariance could not be shown" if separation is None else "No two shapes differ"
-        return Gate(name=_NAME, status="unknown", limit=limit, detail=f"{why}, so there is no distortion.")
+        return Figure(missing=f"{why}, so there is no distortion.")
 
     ratios = separation.overall
+    observed = Figure(what="the observed distortion", value=ratios.distortion)
     if ratios.distortion is not None and ratios.distortion > limit:
-        return at_most(_NAME, ratios.distortion, limit, "the observed distortion")
-    if doubt := _doubt(result, separation, ratios.distortion_ceiling, limit):
-        detail = f"The observed distortion is at least {lower(ratios.distortion or 1)}, but {doubt}."
-        return Gate(name=_NAME, status="unknown", limit=limit, value=ratios.distortion, detail=detail)
-    scope = "" if all(family.counted for family in separation.families) else " inside Omega_c"
-    what = f"the distortion over the {counted(ratios.pairs, 'pair')} tried{scope}"
-    return at_most(_NAME, ratios.distortion_ceiling, limit, what)
+        return observed
+    if why := _doubt(result, separation, ratios.distortion_ceiling, limit):
+        doubt = Doubt(subject="distortion", text=f"But {why}.")
+        return replace(observed, missing="The distortion is at least 1.", doubts=(doubt,))
+    flat = "Nearly collinear shapes are left out, as none of the sets is one."
+    return Figure(
+        what=f"the distortion over the {counted(ratios.pairs, 'pair')} tried",
+        value=ratios.distortion_ceiling,
+        conditions=() if all(family.counted for family in separation.families) else (flat,),
+    )
 
 
 def _doubt(result: SymmetryResult, separation: Separation, ceiling: float | None, limit: float) -> str | None:

@@ -1,28 +1,36 @@
 """Replays the motions and the pairs of shapes that a stored `symmetry` report holds."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from setaudit.commands.recheck import Recheck
+from setaudit.commands.recheck import Recheck, differs, fields, outcome
 from setaudit.commands.session import Session
 from setaudit.commands.symmetry.clouds import generate_clouds
+from setaudit.commands.symmetry.options import SYMMETRIES
 from setaudit.commands.symmetry.ratios import Gauge, extremes
 from setaudit.commands.symmetry.result import ShapePair
 from setaudit.commands.symmetry.subject import ShapeFunction, Subject, gaps
 from setaudit.data.collection import SetCollection
 from setaudit.figures import number
 from setaudit.options.engine import EngineOptions
+from setaudit.report.stored import Plain
 from setaudit.threats.motions import move
 
-Plain = Mapping[str, Any]
+CHECKED = fields(
+    top="holder_exponent distortion generated",
+    symmetries="permutation translation rotation reflection",
+    invariances="name",
+    separation="overall.min_ratio overall.max_ratio overall.distortion overall.distortion_ceiling",
+)
 
 
-def recheck_symmetry(session: Session, report: Plain, sets: SetCollection | None) -> list[Recheck]:
+def recheck_symmetry(session: Session, report: Plain, sets: SetCollection | None = None) -> list[Recheck]:
     """Check the counterexamples of `report`. That no other motion or pair is worse takes a new run."""
+    summary = outcome(
+        "symmetry", _summary_faults(report, sets is None), "The summary follows from the tests."
+    )
     if sets is None:
         sets = generate_clouds(session.model, report["settings"].get("size"), report["settings"]["seed"])
     subject = Subject(session.model, tuple(report["coordinates"]))
@@ -36,9 +44,22 @@ def recheck_symmetry(session: Session, report: Plain, sets: SetCollection | None
         function = ShapeFunction(replace(subject, float64=separation["float64"]), template)
         gauge = Gauge(function, separation["metric"], EngineOptions())
         faults["distortion"] = _distortion_fault(gauge, separation["overall"], report["distortion"])
+    replays = "The stated worst case replays."
+    return [summary, *(outcome(f"symmetry:{name}", [fault], replays) for name, fault in faults.items())]
+
+
+def _summary_faults(report: Plain, generated: bool) -> list[str]:
+    separation = report["separation"] or {"families": [], "overall": None}
+    fitted = [one["exponent"] for one in separation["families"] if one["counted"]]
+    tested = tuple(one["name"] for one in report["invariances"])
     return [
-        Recheck(f"symmetry:{name}", "fail" if fault else "pass", fault or "The stated worst case replays.")
-        for name, fault in faults.items()
+        ""
+        if (tested, report["generated"]) == (SYMMETRIES, generated)
+        else "Other tests are stated than ran.",
+        differs(
+            "The exponent", report["holder_exponent"], max((a for a in fitted if a is not None), default=None)
+        ),
+        "" if separation["overall"] or report["distortion"] is None else "The distortion rests on no pair.",
     ]
 
 
@@ -47,7 +68,8 @@ def _motion_fault(subject: Subject, sets: SetCollection, stated: Plain, claimed:
         return "The summary contradicts the test's own status."
     worst = stated["worst"]
     if worst is None:
-        return None
+        trivial = stated["name"] == "rotation" and len(subject.columns) == 1
+        return None if trivial or not claimed else "The test states no worst motion."
     source, order = sets.take(np.flatnonzero(sets.ids == worst["set"])), np.array(worst["order"])
     points, matrix = np.array(worst["points"]), np.array(worst["matrix"])
     if len(source) != 1 or not (worst["disturbed"] or np.array_equal(points, source[0])):
@@ -69,6 +91,9 @@ def _motion_fault(subject: Subject, sets: SetCollection, stated: Plain, claimed:
         return f"The change is stated as {number(expected)} and comes to {number(change)}."
     if claimed and expected > stated["allowance"]:
         return f"The symmetry is claimed, but the stated motion moves the output by {number(change)}."
+    from_checks = stated["name"] == "permutation" and not subject.model.invariant
+    if not claimed and expected <= stated["allowance"] and not from_checks:
+        return "The symmetry is denied, but the stated motion moves the output by no more than rounding."
     return None
 
 
@@ -88,4 +113,6 @@ def _distortion_fault(gauge: Gauge, ratios: Plain, headline: float | None) -> st
     figures = (ratios["min_ratio"], ratios["max_ratio"], ratios["distortion"], headline)
     if derived is None or figures != (derived.min_ratio, derived.max_ratio, *[derived.distortion] * 2):
         return "The ratios and the distortion do not follow from the stated pairs."
+    if (ratios["distortion_ceiling"] or math.inf) < (derived.distortion_ceiling or math.inf) * (1 - 1e-9):
+        return "The stated pairs allow a larger distortion than the stated ceiling."
     return None

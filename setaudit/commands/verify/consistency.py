@@ -1,62 +1,136 @@
-"""Checks what a report says of the model, and that its verdict follows from its figures."""
+"""What `verify` checks in every report: the model's description, the gates, and which fields are left."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from setaudit.commands.describe import describe_model
-from setaudit.commands.recheck import Recheck
-from setaudit.commands.session import Session
+from setaudit.commands.gates import UNMEASURED
+from setaudit.commands.recheck import fields
+from setaudit.options.commands import COMMANDS, PARTS
 from setaudit.report.plain import plain
-from setaudit.report.results import worst_status
-from setaudit.report.stored import Plain
+from setaudit.report.results import CheckInfo, DataInfo, Gate, ModelInfo, Result
+from setaudit.report.stored import Plain, parts_of
+
+_MODEL = "format output output_width dim size invariant"
+_LISTS = "pools.kind pools.width pools.masked checks.name checks.status inputs.name inputs.role"
+_DATA = "sets dim min_size max_size stored_sets"
+CHECKED = fields(
+    top="schema_version command",
+    gates="name status limit value",
+    model=f"sha256 {_MODEL} {_LISTS}",
+    data=f"sha256 labels_sha256 {_DATA}",
+)
 
 
-def check_description(session: Session, stated: Plain) -> Recheck:
-    """The pools and the outcome of each check, against the model as it loads now."""
-    found = plain(describe_model(session.model))
-    outcomes = {check["name"]: check["status"] for check in found["checks"]}
-    claims = {
-        "pools": _pools(stated) == _pools(found),
-        "invariance": stated["invariant"] == found["invariant"],
-        "checks": all(outcomes.get(one["name"], one["status"]) == one["status"] for one in stated["checks"]),
+def model_faults(stated: ModelInfo, found: ModelInfo, older: bool) -> Iterator[str]:
+    """The stated description against the model as it loads now. An `older` release made fewer checks."""
+    outcomes, own = ({one.name: one.status for one in model.checks} for model in (found, stated))
+    outcomes |= {one.name: one.status for one in _met_in_search(stated)}
+    claims = {key: getattr(stated, key) == getattr(found, key) for key in _MODEL.split()} | {
+        "pools": _listed(stated.pools, "kind", "width", "masked")
+        == _listed(found.pools, "kind", "width", "masked"),
+        "inputs": _listed(stated.inputs, "name", "role") == _listed(found.inputs, "name", "role"),
+        "checks": own.items() <= outcomes.items() if older else own == outcomes,
+        "proof of invariance": stated.invariant_evidence != "proved" or found.invariant_evidence == "proved",
+        "doubts": older or _listed(stated.doubts, "subject") == _listed(found.doubts, "subject"),
     }
-    if wrong := [name for name, holds in claims.items() if not holds]:
-        return Recheck("model", "fail", f"The model differs from the report in its {' and '.join(wrong)}.")
-    return Recheck("model", "pass", "Its pools, invariance and checks are as stated.")
+    if wrong := [name.replace("_", " ") for name, holds in claims.items() if not holds]:
+        yield f"The model differs from the report in: {', '.join(wrong)}."
 
 
-def check_gates(report: Plain, parts: Mapping[str, Plain]) -> Recheck:
-    fault = next(_gate_faults(report, parts), None)
-    return Recheck("gates", "fail" if fault else "pass", fault or "Each status fits its value and limit.")
+def data_fault(stated: DataInfo, found: DataInfo, older: bool) -> str:
+    """How the sets that the settings select differ from the stated ones, if they do."""
+    if stated.sets != found.sets:
+        return f"The settings select {found.sets:,} sets, not {stated.sets:,}."
+    if stated.labels_sha256 != found.labels_sha256 and not (older and stated.labels_sha256 is None):
+        return "The labels are not those that the report was made with."
+    wrong = [key for key in _DATA.split() if getattr(stated, key) != getattr(found, key)]
+    return f"The sets differ from the report in: {', '.join(wrong)}." if wrong else ""
 
 
-def _pools(model: Plain) -> list[tuple[str, int, bool]]:
-    return [(pool["kind"], pool["width"], pool["masked"]) for pool in model["pools"]]
+def as_found(result: Any, model: ModelInfo | None, data: list[DataInfo]) -> Any:
+    """The result with the doubts that its files raise today, so that leaving one out gains nothing."""
+    if model is not None:
+        result = replace(
+            result,
+            model=replace(
+                result.model, doubts=model.doubts, checks=(*model.checks, *_met_in_search(result.model))
+            ),
+        )
+    if len(data) == len(result.data):
+        pairs = zip(result.data, data, strict=True)
+        result = replace(result, data=tuple(replace(old, doubts=new.doubts) for old, new in pairs))
+    return result
 
 
-def _gate_faults(report: Plain, parts: Mapping[str, Plain]) -> Iterator[str]:
-    for gate in report["gates"]:
-        value, limit = gate["value"], gate["limit"]
-        if gate["status"] != "pass" or value is None or limit is None:
+def gate_faults(result: Result, options: Any, older: bool) -> Iterator[tuple[bool, str]]:
+    """Each gate that does not follow from the figures, and whether that is a mismatch or only a doubt.
+
+    An `older` release decided some gates that are undecided today, and ignored limits that nothing measured.
+    """
+    derived = {gate.name: gate for gate in COMMANDS[result.command].gates(result, options)}
+    for gate in result.gates:
+        again = derived.pop(gate.name, None)
+        if older and gate.status == "unknown" and (again is None or again.status != "fail"):
             continue
-        if value < limit if gate["name"].startswith("min-") else value > limit:
-            yield f"{gate['name']} is stated to pass, but its value is beyond its limit."
-    if report["command"] == "audit":
-        yield from _audit_faults(report, parts)
+        if again is None:
+            yield True, f"The settings give no gate {gate.name}."
+        elif older and again.status == "unknown" and _verdict(gate)[1:] == _verdict(again)[1:]:
+            yield False, f"This release leaves {gate.name} undecided. {again.detail}"
+        elif _verdict(gate) != _verdict(again):
+            yield (
+                True,
+                f"{gate.name} does not follow from the figures, which give {again.status}. {again.detail}",
+            )
+        elif not older and gate.conditions != again.conditions:
+            yield True, f"{gate.name} passes under other conditions. {again.detail}"
+    for gate in derived.values():
+        unasked = gate.detail.startswith(UNMEASURED) or (gate.name.startswith("ran:") and result.exit_code)
+        if not (older and unasked):
+            yield True, f"The report leaves out the gate {gate.name}."
 
 
-def _audit_faults(report: Plain, parts: Mapping[str, Plain]) -> Iterator[str]:
-    stated = {gate["name"]: gate for gate in report["gates"]}
-    for name, part in parts.items():
-        for gate in part["gates"]:
-            own = stated.get(f"{gate['name']}:{name}") or stated.get(gate["name"], {})
-            if any(own.get(key) != gate[key] for key in ("status", "value", "limit")):
-                yield f"{gate['name']} is not as {name} judged it."
-    statuses = [gate["status"] for gate in report["gates"]]
-    if report["verdict"] != (worst_status(statuses) if statuses else "ungated"):
-        yield "The verdict does not follow from the gates."
-    if report["verdict"] == "pass" and any(one["status"] == "fail" for one in report["model"]["checks"]):
-        yield "The verdict is a pass, although the model failed a check."
-    if any(
-        report["model"][key] != report["inspect"]["model"][key] for key in ("pools", "invariant", "checks")
-    ):
-        yield "The report describes the model in two ways."
+def stray_faults(report: Plain) -> Iterator[str]:
+    """Figures of another command, which nothing would check where they stand."""
+    for name, own in parts_of(report).items():
+        if own["command"] != name:
+            yield f"The part {name} is stated to be of {own['command']}."
+        for other, part in PARTS.items():
+            if other != name and own.get(part.key):
+                yield f"The report of {name} states {part.key}, which only {other} measures."
+
+
+def unchecked_fields(report: Plain) -> tuple[str, ...]:
+    """The path of each field that no command's `CHECKED` names. List positions are left out."""
+    checked = {*CHECKED, *COMMANDS[report["command"]].find("recheck", "CHECKED", ())}
+    for name in parts_of(report) if report["command"] == "audit" else ():
+        lifted = PARTS[name].key if name in PARTS else None
+        for path in (*CHECKED, *COMMANDS[name].find("recheck", "CHECKED", ())):
+            checked.add(path if path.partition(".")[0] == lifted else f"{name}.{path}")
+    return tuple(dict.fromkeys(_unchecked(report, "", checked)))
+
+
+def _unchecked(value: Any, path: str, checked: set[str]) -> Iterator[str]:
+    if path in checked or f"{path}.*" in checked:
+        return
+    if isinstance(value, dict):
+        for key, one in value.items():
+            yield from _unchecked(one, f"{path}.{key}" if path else key, checked)
+    elif isinstance(value, list) and any(isinstance(one, dict) for one in value):
+        for one in value:
+            yield from _unchecked(one, path, checked)
+    elif value not in (None, []) or not any(one.startswith(f"{path}.") for one in checked):
+        yield path
+
+
+def _met_in_search(model: ModelInfo) -> list[CheckInfo]:
+    """A graph check can fail on sets that only the run's own search came upon. That only withdraws claims."""
+    return [one for one in model.checks if (one.name, one.status) == ("graph", "fail") and one.sets]
+
+
+def _listed(records: Any, *keys: str) -> list[tuple[Any, ...]]:
+    return [tuple(getattr(record, key) for key in keys) for record in records]
+
+
+def _verdict(gate: Gate) -> list[Any]:
+    return plain([gate.status, gate.limit, gate.value])

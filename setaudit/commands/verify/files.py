@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from setaudit.commands.describe import describe_data
 from setaudit.commands.recheck import Recheck
 from setaudit.commands.session import Session
+from setaudit.commands.verify.consistency import data_fault
 from setaudit.commands.verify.options import VerifyOptions
 from setaudit.data.collection import SetCollection
 from setaudit.data.memory import fingerprint
 from setaudit.errors import InputError, MissingExtraError
 from setaudit.model.runtime.load import model_sha256
+from setaudit.report.plain import restored
+from setaudit.report.results import DataInfo
 from setaudit.report.stored import Plain, StoredReport
 
 
@@ -75,8 +79,9 @@ class DataFiles:
         check = _compared(
             name, path, [stated["sha256"]], sets.origin.sha256 if stated["path"] else fingerprint(sets)
         )
-        if check.status == "pass" and len(sets) != stated["sets"]:
-            check = Recheck(name, "fail", f"The settings select {len(sets):,} sets, not {stated['sets']:,}.")
+        fault = data_fault(restored(DataInfo, stated), describe_data(sets), self.report.is_older)
+        if check.status == "pass" and fault:
+            check = Recheck(name, "fail", fault)
         return check, sets
 
 

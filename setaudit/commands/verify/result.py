@@ -14,3 +14,5 @@ class VerifyResult(Result):
     """The release of setaudit that wrote the report."""
     not_rechecked: tuple[str, ...] = ()
     """What the report states that only a new run could confirm."""
+    unchecked: tuple[str, ...] = ()
+    """Every field of the report that was not checked, such as `probes.pearson`."""

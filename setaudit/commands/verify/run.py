@@ -1,97 +1,111 @@
 """The `verify` command."""
 
-import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from setaudit.commands.bound.recheck import recheck_bound
-from setaudit.commands.perturb.recheck import recheck_perturb
-from setaudit.commands.probe.recheck import recheck_probe
-from setaudit.commands.recheck import Recheck
+from setaudit.commands.audit.recheck import audit_faults
+from setaudit.commands.describe import describe_data, describe_model
+from setaudit.commands.recheck import Recheck, outcome
 from setaudit.commands.session import Session
 from setaudit.commands.sessions import Sessions
-from setaudit.commands.symmetry.recheck import recheck_symmetry
-from setaudit.commands.verify.consistency import check_description, check_gates
+from setaudit.commands.verify.consistency import (
+    as_found,
+    gate_faults,
+    model_faults,
+    stray_faults,
+    unchecked_fields,
+)
 from setaudit.commands.verify.files import DataFiles, check_model, find_model
 from setaudit.commands.verify.options import VerifyOptions
 from setaudit.commands.verify.result import VerifyResult
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError, InternalError, MissingExtraError
 from setaudit.options.build import build_options, declared_options
-from setaudit.options.commands import options_class, options_of
+from setaudit.options.commands import COMMANDS
 from setaudit.options.engine import EngineOptions
 from setaudit.report.results import Gate
-from setaudit.report.stored import Plain, StoredReport, parts_of, read_report, trusting_layout
+from setaudit.report.stored import Plain, StoredReport, parts_of, read_report, result_of, trusting_layout
 
-_RECHECKS: dict[str, Callable[[Session, Plain, Any], list[Recheck]]] = {
-    "bound": recheck_bound,
-    "probe": recheck_probe,
-    "perturb": recheck_perturb,
-    "symmetry": recheck_symmetry,
-}
-_NEEDS_A_NEW_RUN = {
-    "probe": "the statistics of probe, and that no unlisted pair has a larger ratio",
-    "perturb": "the attacks on sets that are not listed as counterexamples",
-    "shift": "the figures of shift",
-    "symmetry": "the fitted exponents, and that no unlisted motion or pair of shapes is worse",
-    "distance": "the distances",
-}
-_NEVER_REPEATED = {"save", *declared_options(EngineOptions)}
+_NEVER_REPEATED = {"save", "device", *declared_options(EngineOptions)}
 """A report may come from anyone, so it never makes `verify` write a file or contact a cluster."""
 
 
 def verify(report: str | os.PathLike[str], **options: Any) -> VerifyResult:
     """Check a JSON report against the files that it names, without searching again.
 
-    The hashes come first. If they match, each stated bound is recomputed from its certificate, and each
-    witness and counterexample is replayed. Every claim is a gate of the result. `model` and `data` say
-    where the files are if they have moved.
+    The hashes come first. If they match, each stated bound is proved again, each witness and counterexample
+    is replayed, and each gate is derived from the figures. Every claim is a gate of the result, and
+    `unchecked` lists the fields that are left. `model` and `data` say where the files are if they have moved.
     """
     built = build_options(VerifyOptions, options)
     stored = read_report(Path(report))
     with trusting_layout(stored.path):
         command = stored.content["command"]
-        if command in ("init", "verify"):
+        if not COMMANDS[command].makes_claims:
             raise InputError(f"{report}: a report of `{command}` makes no claims. Give that of an audit.")
         parts = parts_of(stored.content)
         checks = _checks(stored, parts, built)
+        left = [COMMANDS[name].needs_a_new_run for name in parts]
+        left.append("the baseline's own figures" if stored.content.get("baseline") else "")
         return VerifyResult(
             report=str(report),
             report_command=command,
-            report_version=stored.content["versions"].get("setaudit"),
-            not_rechecked=tuple(text for name, text in _NEEDS_A_NEW_RUN.items() if name in parts),
+            report_version=stored.release,
+            not_rechecked=tuple(filter(None, left)),
+            unchecked=unchecked_fields(stored.content),
             gates=tuple(Gate(name=one.name, status=one.status, detail=one.detail) for one in checks),
             **Session().header(built),
         )
 
 
 def _checks(stored: StoredReport, parts: dict[str, Plain], options: VerifyOptions) -> list[Recheck]:
+    report, older = stored.content, stored.is_older
     model, hashes = None, []
-    if stored.content["command"] != "distance":
+    if any(argument.key == "model" for argument in COMMANDS[report["command"]].arguments):
         model = find_model(stored, options)
-        hashes = [check_model(model, [one["model"]["sha256"] for one in (stored.content, *parts.values())])]
+        hashes = [check_model(model, [one["model"]["sha256"] for one in (report, *parts.values())])]
         if hashes[0].status != "pass":
             return hashes
     sessions, files = Sessions(model), DataFiles(stored, options)
-    claims = []
+    opened = []  # As in an audit, all data is read first, because the model's checks use it.
     for name, part in sorted(parts.items(), key=lambda item: item[0] == "inspect"):
         part = {**part, "settings": _settings(name, part["settings"], stored)}
-        used: Any = build_options(options_class(name), part["settings"])
+        used: Any = build_options(COMMANDS[name].options, part["settings"])
         session = sessions.suited_to(used) if model else Session()
-        loaded = [files.load(data, session, used, _default_sample(name)) for data in part["data"]]
-        if model:
-            claims.append(check_description(session, part["model"]))
-        if name in _RECHECKS and all(sets is not None for sets in loaded):
-            claims += _rechecks(name, session, part, loaded[0] if loaded else None)
-    return [*hashes, *files.checks.values(), *dict.fromkeys(claims), check_gates(stored.content, parts)]
+        loaded = [files.load(data, session, used, COMMANDS[name].default_sample) for data in part["data"]]
+        opened.append((name, part, used, session, [sets for sets in loaded if sets is not None]))
+
+    claims: list[Recheck] = []
+    results, faults, descriptions = {}, [], []
+    for name, part, used, session, loaded in opened:
+        stated = result_of(part)
+        if len(loaded) == len(stated.data):
+            claims += _rechecks(name, session, part, loaded)
+        found = describe_model(session.model) if model else None
+        if found and len(loaded) == len(stated.data):
+            descriptions += model_faults(stated.model, found, older)
+        results[name] = as_found(stated, found, [describe_data(sets) for sets in loaded])
+        faults += _gate_faults(results[name], used, older)
+    faults += [(True, fault) for fault in stray_faults(report)]
+    if report["command"] == "audit":
+        audit, own = result_of(report), _settings("audit", report["settings"], stored)
+        limits: Any = build_options(COMMANDS["audit"].options, own)
+        descriptions += model_faults(audit.model, describe_model(opened[-1][3].model), older)
+        faults += [(True, fault) for fault in audit_faults(report, audit, limits, older)]
+        faults += _gate_faults(replace(audit, **results), limits, older)
+    described = (
+        [outcome("model", descriptions, "Its inputs, pools and checks are as stated.")] if model else []
+    )
+    return [*hashes, *files.checks.values(), *described, *claims, _gates_check(faults)]
 
 
 def _settings(command: str, stated: Plain, stored: StoredReport) -> Plain:
     """The stated settings that this release knows, with the files among them found again."""
     settings = {}
-    for key, option in options_of(command).items():
+    for key, option in declared_options(COMMANDS[command].options).items():
         if key in stated and key not in _NEVER_REPEATED:
             value = stated[key]
             place = stored.locate(value) if isinstance(value, str) and option.may_name_file else None
@@ -99,15 +113,25 @@ def _settings(command: str, stated: Plain, stored: StoredReport) -> Plain:
     return settings
 
 
-def _default_sample(command: str) -> int | None:
-    return getattr(importlib.import_module(f"setaudit.commands.{command}.options"), "DEFAULT_SAMPLE", None)
-
-
-def _rechecks(command: str, session: Session, report: Plain, sets: SetCollection | None) -> list[Recheck]:
+def _rechecks(command: str, session: Session, report: Plain, loaded: list[SetCollection]) -> list[Recheck]:
     """The command's own rechecks. A claim that makes them stop does not hold."""
+    recheck = COMMANDS[command].find("recheck", f"recheck_{command}")
     try:
-        return _RECHECKS[command](session, report, sets)
+        return recheck(session, report, *loaded) if recheck else []
     except MissingExtraError as error:
         return [Recheck(command, "unknown", str(error))]
     except (InputError, InternalError) as error:
         return [Recheck(command, "fail", str(error))]
+
+
+def _gate_faults(result: Any, options: Any, older: bool) -> Iterator[tuple[bool, str]]:
+    try:
+        yield from gate_faults(result, options, older)
+    except LookupError:
+        yield True, "A gate is about a figure that the report does not hold."
+
+
+def _gates_check(faults: list[tuple[bool, str]]) -> Recheck:
+    if faults and not any(mismatch for mismatch, _ in faults):
+        return Recheck("gates", "unknown", faults[0][1])
+    return outcome("gates", (text for mismatch, text in faults if mismatch), "Each follows from the figures.")

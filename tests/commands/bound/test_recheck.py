@@ -30,11 +30,12 @@ def test_an_honest_report_passes(stored):
 
 @pytest.mark.parametrize("key", ["upper", "spectral", "lower", "gap"])
 @pytest.mark.parametrize("factor", [0.999, 1.001])
-def test_an_edited_figure_fails(stored, key, factor):
+def test_an_edited_figure_fails_unless_it_is_a_looser_bound(stored, key, factor):
     def edit(report):
         report["bounds"][HAUSDORFF_ANY][key] *= factor
 
-    assert failures(stored, edit) == ["bound:hausdorff:any"]
+    stays_true = key in ("upper", "spectral") and factor > 1
+    assert failures(stored, edit) == ([] if stays_true else ["bound:hausdorff:any"])
 
 
 def claim_from_another_row(report):
@@ -61,7 +62,6 @@ def spoil_a_counterexample(report):
         (lambda report: report["layers"][0].update(factor=1.5), "bound:hausdorff:equal"),
         (lambda report: report["bounds"].pop(), "bound"),
         (lambda report: report["settings"].update(box=[-2, 2]), "bound"),
-        (lambda report: report["gates"][0].update(status="fail"), "bound"),
     ],
 )
 def test_other_edits_fail(stored, edit, failing):
