@@ -9,13 +9,13 @@ import numpy as np
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.data.columns import choose_columns
 from setaudit.data.reading import Reading
-from setaudit.data.stored import Block, Source, Stored, offsets_of
+from setaudit.data.stored import RowBlock, SetSource, Stored, offsets_of
 
 MAX_MAGNITUDE = 1e150
 """Beyond this, squared distances overflow float64."""
 
 
-def clean(block: Block, stored: Stored, ids: Ints, source: Source, reading: Reading) -> Block:
+def clean(block: RowBlock, stored: Stored, ids: Ints, source: SetSource, reading: Reading) -> RowBlock:
     """The elements of the sets `ids` of `source`, read from its part `stored`. Token ids stay one column."""
     with np.errstate(all="ignore"):
         block = replace(block, rows=block.rows.astype(np.float64))
@@ -54,7 +54,7 @@ def normalized(rows: Floats, offsets: Ints, how: str) -> Floats:
     return centred / np.repeat(np.where(scale > 0, scale, 1.0), sizes)[:, None]
 
 
-def _without_declared_padding(block: Block, reading: Reading) -> Block:
+def _without_declared_padding(block: RowBlock, reading: Reading) -> RowBlock:
     value = reading.options.pad_value
     if value is None:
         return block
@@ -63,7 +63,7 @@ def _without_declared_padding(block: Block, reading: Reading) -> Block:
     return block.keep(~padding)
 
 
-def _without_masked_rows(block: Block, value: float, stored: Stored, reading: Reading) -> Block:
+def _without_masked_rows(block: RowBlock, value: float, stored: Stored, reading: Reading) -> RowBlock:
     if stored.table is not None and not reading.hint.tokens:
         padding = np.isin(block.rows[:, 0], np.flatnonzero(_holds_only(stored.table, value)))
     else:
@@ -82,7 +82,7 @@ def _holds_only(rows: Floats, value: float) -> Bools:
     return np.asarray(np.isin(rows, close).all(axis=1))
 
 
-def _note_likely_padding(block: Block, reading: Reading) -> None:
+def _note_likely_padding(block: RowBlock, reading: Reading) -> None:
     """Warn of sets that end in a repeated row, as padded ones do."""
     ends = offsets_of(block.sizes)[1:][block.sizes >= 3]
     last = block.rows[ends - 1]
@@ -103,7 +103,7 @@ def _note_likely_padding(block: Block, reading: Reading) -> None:
     )
 
 
-def _check_not_empty(block: Block, ids: Ints, source: Source, reading: Reading) -> None:
+def _check_not_empty(block: RowBlock, ids: Ints, source: SetSource, reading: Reading) -> None:
     if np.any(block.sizes == 0):
         empty = source.describe(int(ids[np.argmin(block.sizes)]))
         raise reading.error(
@@ -112,13 +112,13 @@ def _check_not_empty(block: Block, ids: Ints, source: Source, reading: Reading) 
         )
 
 
-def _place(block: Block, row: int, ids: Ints, source: Source) -> str:
+def _place(block: RowBlock, row: int, ids: Ints, source: SetSource) -> str:
     index, number = int(ids[block.owners[row]]), int(block.numbers[row])
     line = "" if source.locate is None else f" ({source.locate(index, number)})"
     return f"{source.describe(index)}, row {number}{line}"
 
 
-def _check_finite(block: Block, ids: Ints, source: Source, reading: Reading) -> None:
+def _check_finite(block: RowBlock, ids: Ints, source: SetSource, reading: Reading) -> None:
     usable = np.abs(block.rows) <= MAX_MAGNITUDE
     if usable.all():
         return
@@ -137,7 +137,9 @@ def _check_finite(block: Block, ids: Ints, source: Source, reading: Reading) -> 
     raise reading.error(f"{_place(block, row, ids, source)}, column {name} is {what}. {remedy}")
 
 
-def _check_tokens(block: Block, table: Floats | None, ids: Ints, source: Source, reading: Reading) -> None:
+def _check_tokens(
+    block: RowBlock, table: Floats | None, ids: Ints, source: SetSource, reading: Reading
+) -> None:
     tokens = block.rows[:, 0]
     limit = 2**53 if table is None else len(table)
     valid = (tokens >= 0) & (tokens < limit) & (tokens == np.floor(tokens))
@@ -150,7 +152,7 @@ def _check_tokens(block: Block, table: Floats | None, ids: Ints, source: Source,
         )
 
 
-def _subsample(block: Block, ids: Ints, points: int, reading: Reading) -> Block:
+def _subsample(block: RowBlock, ids: Ints, points: int, reading: Reading) -> RowBlock:
     """At most `points` rows of each set, drawn alike whichever other sets are selected."""
     kept = np.repeat(block.sizes <= points, block.sizes)
     offsets = offsets_of(block.sizes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from setaudit.data.collection import SetCollection
 from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Block
+from setaudit.data.stored import RowBlock
 
 AXES = ("x", "y", "z")
 NORMALS = ("nx", "ny", "nz")
@@ -38,7 +38,7 @@ def find_columns(wanted: str, names: Sequence[str], width: int, reading: Reading
     return chosen
 
 
-def choose_columns(block: Block, reading: Reading) -> Block:
+def choose_columns(block: RowBlock, reading: Reading) -> RowBlock:
     """The block with only the chosen features. Choosing again changes nothing."""
     if block.chosen:
         return block

@@ -17,11 +17,10 @@ from pathlib import Path
 from setaudit import progress
 from setaudit.data.formats.detect import READERS, read_file, suffix_of
 from setaudit.data.joined import SPLITS, Member, join, split_named
-from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Source
-from setaudit.data.tables.numbers import is_number
+from setaudit.data.reading import Reading, listing, tidy
+from setaudit.data.stored import SetSource
 from setaudit.data.tables.sniff import holds_numbers
-from setaudit.data.text import tidy
+from setaudit.data.tables.table import is_number
 from setaudit.files import sha256_of
 
 _ONE_SET = (".ply", ".pcd", ".off", ".obj", ".stl", ".pts", ".bin")
@@ -47,19 +46,14 @@ def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
 
 
-def matching_files(path: Path) -> tuple[Path, set[Path]]:
-    """The folder that a folder or glob starts from, and the files that it covers, relative to that."""
-    root, matches = path, [path]
-    if not root.is_dir():
-        root = next(parent for parent in root.parents if not is_glob(str(parent)) or parent.is_dir())
-        pattern = str(path.relative_to(root))
-        matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
-    return root, {Path(os.path.relpath(file, root)) for one in matches for file in _walk(one, frozenset())}
-
-
 def find_files(reading: Reading) -> Folder:
     """The data files in a folder, or that match a glob."""
-    root, found = matching_files(reading.path)
+    root, matches = reading.path, [reading.path]
+    if not root.is_dir():
+        root = next(parent for parent in root.parents if not is_glob(str(parent)) or parent.is_dir())
+        pattern = str(reading.path.relative_to(root))
+        matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    found = {Path(os.path.relpath(file, root)) for match in matches for file in _walk(match, frozenset())}
     files = [file for file in sorted(found) if _is_data(root, file, len(found), reading)]
     skipped = sorted(found - set(files))
     if not files:
@@ -71,7 +65,7 @@ def find_files(reading: Reading) -> Folder:
     return Folder(root, files)
 
 
-def read_folder(folder: Folder, class_names: Sequence[str], reading: Reading) -> Source:
+def read_folder(folder: Folder, class_names: Sequence[str], reading: Reading) -> SetSource:
     members = []
     labels = _class_folders(folder, class_names)
     with progress.task("Listing files", len(folder.files)) as advance:
@@ -128,7 +122,7 @@ def _is_bare_table(reading: Reading) -> bool:
 
 
 @contextmanager
-def _opened(reading: Reading) -> Iterator[Source]:
+def _opened(reading: Reading) -> Iterator[SetSource]:
     with ExitStack() as streams:
         yield read_file(replace(reading, streams=streams))
 

@@ -14,13 +14,13 @@ from setaudit.data.collection import Origin, SetCollection
 from setaudit.data.columns import choose_columns, reordering
 from setaudit.data.labels import Labels, decode_labels, texts_of
 from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Block, Source, Stored, offsets_of
+from setaudit.data.stored import RowBlock, SetSource, Stored, offsets_of
 
 _BLOCK_VALUES = 1 << 21
 _FEWER = "Use fewer sets (--sample) or fewer elements of each (--points)."
 
 
-def gather(source: Source, ids: Ints, reading: Reading) -> SetCollection:
+def gather(source: SetSource, ids: Ints, reading: Reading) -> SetCollection:
     blocks, first = _read_blocks(source, ids, reading)
     rows = np.concatenate([block.rows for block in blocks])
     offsets = offsets_of(np.concatenate([block.sizes for block in blocks]))
@@ -35,9 +35,9 @@ def gather(source: Source, ids: Ints, reading: Reading) -> SetCollection:
     return sets if reading.options.normalize == "none" else _normalized(sets, reading)
 
 
-def _read_blocks(source: Source, ids: Ints, reading: Reading) -> tuple[list[Block], Stored]:
+def _read_blocks(source: SetSource, ids: Ints, reading: Reading) -> tuple[list[RowBlock], Stored]:
     """The cleaned sets, and the first part that they came from, which the other parts agree with."""
-    blocks: list[Block] = []
+    blocks: list[RowBlock] = []
     first = None
     done = held = 0
     with progress.task("Reading sets", len(ids)) as advance:
@@ -73,7 +73,7 @@ def _check_same_tokens(stored: Stored, first: Stored, name: str, reading: Readin
         raise reading.error(f"{name} does not share the token table of the sets before it. Read it alone.")
 
 
-def _like(block: Block, first: Block, name: str, reading: Reading) -> Block:
+def _like(block: RowBlock, first: RowBlock, name: str, reading: Reading) -> RowBlock:
     """The block with the features of the first, in the same order."""
     if block.rows.shape[1] != first.rows.shape[1]:
         raise reading.error(
@@ -89,7 +89,7 @@ def _batches(stored: Stored, ids: Ints) -> list[Ints]:
     return np.split(ids, np.flatnonzero(np.diff(batch_of)) + 1)
 
 
-def _per_set_fields(source: Source, ids: Ints, reading: Reading) -> dict[str, Any]:
+def _per_set_fields(source: SetSource, ids: Ints, reading: Reading) -> dict[str, Any]:
     arrays = dict(source.per_set)
     labels = Labels(class_names=source.class_names)
     if "labels" in arrays:
@@ -131,7 +131,7 @@ def _table(stored: Stored, tokens: Ints, reading: Reading) -> Floats:
         if not reading.hint.tokens:
             raise reading.error("has token ids and no vectors for them. Add `table` [tokens, features].")
         return np.empty((0, 0))
-    table = choose_columns(Block.of(stored.table, [len(stored.table)]), reading).rows.astype(np.float64)
+    table = choose_columns(RowBlock.of(stored.table, [len(stored.table)]), reading).rows.astype(np.float64)
     usable = np.abs(table).max(axis=1, initial=0) <= MAX_MAGNITUDE
     if not usable[tokens].all():
         token = tokens[np.argmin(usable[tokens])]

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Ints
 from setaudit.data.labels import texts_of
-from setaudit.data.lazy import LazyArray
 from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Source, Stored, offsets_of
+from setaudit.data.stored import LazyArray, SetSource, Stored, offsets_of
 
 SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation", "dev")
 
@@ -22,14 +21,14 @@ SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation", 
 @dataclass(frozen=True)
 class Member:
     name: str
-    open: Callable[[], AbstractContextManager[Source]]
+    open: Callable[[], AbstractContextManager[SetSource]]
     count: int = 1
     per_set: dict[str, NDArray[Any]] = field(default_factory=dict)
     class_names: tuple[str, ...] | None = None
     set_names: Sequence[str] | None = None
 
     @classmethod
-    def opened(cls, name: str, stored: Source, split: str | None = None) -> Member:
+    def opened(cls, name: str, stored: SetSource, split: str | None = None) -> Member:
         """A member that has been read far enough to know its sets' number and labels."""
         per_set = {key: array.whole for key, array in stored.per_set.items()}
         member = cls(
@@ -45,7 +44,7 @@ class Member:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Joined(Source):
+class JoinedSource(SetSource):
     members: Sequence[Member]
     offsets: Ints
     reading: Reading
@@ -64,14 +63,14 @@ def split_named(words: Iterable[str]) -> str | None:
     return next((word.lower() for word in words if word.lower() in SPLITS), None)
 
 
-def join(members: Sequence[Member], reading: Reading) -> Source:
+def join(members: Sequence[Member], reading: Reading) -> SetSource:
     class_names = {member.class_names for member in members} - {None}
     if len(class_names) > 1:
         raise reading.error("its parts have different class names. Give them the same, or read each alone.")
     offsets = offsets_of(np.array([member.count for member in members]))
     reading.check_size(128 * offsets[-1], f"naming its {offsets[-1]:,} sets", "Name fewer files.")
 
-    return Joined(
+    return JoinedSource(
         count=int(offsets[-1]),
         members=members,
         offsets=offsets,

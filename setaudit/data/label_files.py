@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 
 from setaudit.data.columns import key_of
 from setaudit.data.formats.npy import open_npy, open_npz
-from setaudit.data.lazy import LazyArray
-from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Source
+from setaudit.data.reading import Reading, listing, read_text, tidy
+from setaudit.data.stored import LazyArray, SetSource
 from setaudit.data.tables.sniff import split_rows
-from setaudit.data.text import read_text, tidy
 
 _LABEL_KEYS = ("label", "labels", "class", "category", "y")
 _NAME_KEYS = ("set_id", "file", "filename", "file_name", "path", "name", "id")
@@ -40,7 +38,7 @@ def given_class_names(reading: Reading) -> tuple[str, ...] | None:
     return tuple(names)
 
 
-def with_given_labels(source: Source, class_names: tuple[str, ...] | None, reading: Reading) -> Source:
+def with_given_labels(source: SetSource, class_names: tuple[str, ...] | None, reading: Reading) -> SetSource:
     per_set = dict(source.per_set)
     if reading.options.labels is not None:
         per_set["labels"] = LazyArray.of(_read_labels(source, reading.of(Path(reading.options.labels))))
@@ -57,7 +55,7 @@ def _as_names(labels: LazyArray, own: tuple[str, ...], given: tuple[str, ...]) -
     return LazyArray.of(np.array(own)[numbers.astype(np.int64)]) if numbers.size == len(numbers) else labels
 
 
-def _read_labels(source: Source, reading: Reading) -> NDArray[Any]:
+def _read_labels(source: SetSource, reading: Reading) -> NDArray[Any]:
     if not reading.path.is_file():
         raise reading.error("is not a file. Check the path given to --labels.")
     suffix = reading.path.suffix.lower()
@@ -77,7 +75,7 @@ def _read_labels(source: Source, reading: Reading) -> NDArray[Any]:
     return labels
 
 
-def _note_order(source: Source, reading: Reading) -> None:
+def _note_order(source: SetSource, reading: Reading) -> None:
     if source.names is not None:
         reading.note(f"The labels were matched by position to the sets {listing(source.names, 3)}.")
 
@@ -91,7 +89,7 @@ def _label_column(names: Sequence[str], reading: Reading) -> int:
     return found[0] if found else 0
 
 
-def _from_text(source: Source, reading: Reading) -> list[str]:
+def _from_text(source: SetSource, reading: Reading) -> list[str]:
     """One label per line, or rows of a set's name and its label."""
     rows = _rows(read_text(reading).split("\n"), source, reading)
     keys = [key_of(cell) for cell in rows[0]]
@@ -107,7 +105,7 @@ def _from_text(source: Source, reading: Reading) -> list[str]:
     return _by_name([(row[name], row[label]) for row in rows], source, reading)
 
 
-def _rows(lines: Sequence[str], source: Source, reading: Reading) -> list[list[str]]:
+def _rows(lines: Sequence[str], source: SetSource, reading: Reading) -> list[list[str]]:
     filled = [line for line in lines if line.strip()]
     separator = next((mark for mark in "\t;," if mark in filled[0] or mark in filled[-1]), "\t")
     if separator not in filled[-1] and source.names and filled[-1].split()[0] in _aliases(source):
@@ -124,7 +122,7 @@ def _rows(lines: Sequence[str], source: Source, reading: Reading) -> list[list[s
     return [[tidy(cell) for cell in cells] for _, cells in rows]
 
 
-def _aliases(source: Source) -> dict[str, int | None]:
+def _aliases(source: SetSource) -> dict[str, int | None]:
     """The set that each name stands for: its id, path, file name or stem. None where that is not one set."""
     names = [tidy(name) for name in source.names or map(str, range(source.count))]
     aliases: dict[str, int | None] = {}
@@ -134,7 +132,7 @@ def _aliases(source: Source) -> dict[str, int | None]:
     return aliases | {name: index for index, name in enumerate(names)}
 
 
-def _by_name(pairs: Sequence[tuple[str, str]], source: Source, reading: Reading) -> list[str]:
+def _by_name(pairs: Sequence[tuple[str, str]], source: SetSource, reading: Reading) -> list[str]:
     aliases = _aliases(source)
     labels: dict[int, str] = {}
     for name, label in pairs:

@@ -1,27 +1,31 @@
-"""Loads sets from a file or from memory."""
+"""Loads sets from a file or from memory, and selects among them: --split, then --first, then --sample."""
 
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from setaudit.arrays import Ints
 from setaudit.data.collection import Origin, SetCollection
-from setaudit.data.folder import Folder, find_files, is_glob, matching_files, read_folder
-from setaudit.data.formats.detect import READERS, read_file, suffix_of
+from setaudit.data.folder import Folder, find_files, is_glob, read_folder
+from setaudit.data.formats.detect import read_file
 from setaudit.data.gather import gather
 from setaudit.data.hint import DataHint
 from setaudit.data.label_files import given_class_names, with_given_labels
+from setaudit.data.labels import texts_of
 from setaudit.data.memory import fingerprint, from_memory
-from setaudit.data.reading import Reading
-from setaudit.data.select import select
+from setaudit.data.reading import Reading, listing
+from setaudit.data.stored import SetSource
 from setaudit.errors import InputError
 from setaudit.files import sha256_of
 from setaudit.options.data import DataOptions
 
 MAX_SETS = 100_000_000
+MAX_SELECTED = 10_000_000
 
 
 def load_sets(
@@ -56,18 +60,6 @@ def load_sets(
     return sets
 
 
-def files_read(data: Any, options: DataOptions | None = None) -> list[Path]:
-    """Every file that loading `data` would read, so that no output overwrites one. Bad paths are left out."""
-    options = options or DataOptions()
-    files = [Path(name) for name in (options.labels, options.class_names) if name]
-    if isinstance(data, str | os.PathLike) and os.fspath(data):
-        path = Path(os.path.expanduser(data))
-        with suppress(OSError):
-            root, found = matching_files(path)
-            files += [path, *(root / file for file in found if suffix_of(file) in READERS)]
-    return [file for file in dict.fromkeys(files) if os.path.isfile(file)]
-
-
 def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None) -> SetCollection:
     class_names = given_class_names(reading)
     folder = _folder(reading) if on_disk else None
@@ -80,7 +72,7 @@ def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None
     if source.count > MAX_SETS:
         raise reading.error(f"declares {source.count:,} sets, above the limit of {MAX_SETS:,}. Split it.")
     source = with_given_labels(source, class_names, reading)
-    ids, steps = select(source, reading, default_sample)
+    ids, steps = _select(source, reading, default_sample)
     sets = gather(source, ids, reading)
     if folder is not None:
         sha256 = folder.sha256()
@@ -127,3 +119,44 @@ def _narrowed(earlier: Origin, later: Origin) -> Origin:
     steps = [origin.selection for origin in (earlier, later) if origin.selection != Origin().selection]
     notes = tuple(dict.fromkeys(earlier.notes + later.notes))
     return replace(earlier, selection=", then ".join(steps) or earlier.selection, notes=notes)
+
+
+def _select(source: SetSource, reading: Reading, default_sample: int | None) -> tuple[Ints, list[str]]:
+    """The increasing indices of the chosen sets, and a phrase for each step that narrowed them."""
+    options = reading.options
+    in_split = None if options.split is None else _in_split(source, options.split, reading)
+    steps = [] if in_split is None else [f"split {options.split}"]
+    count = source.count if in_split is None else len(in_split)
+    if options.first is not None and options.first < count:
+        steps.append(f"first {options.first:,} of {count:,}")
+        count = options.first
+    unset = options.sample is None and options.first is None
+    sample = default_sample if unset else _sample_size(options.sample)
+    if min(count, sample or count) > MAX_SELECTED:
+        raise reading.error(f"more than the limit of {MAX_SELECTED:,} sets are selected. Use --sample.")
+    if sample is not None and sample < count:
+        steps.append(f"sample of {sample:,} from {count:,} (seed {options.seed})")
+        chosen = np.sort(np.random.default_rng(options.seed).choice(count, sample, replace=False))
+    else:
+        chosen = np.arange(count)
+    return chosen if in_split is None else in_split[chosen], steps
+
+
+def _sample_size(sample: int | str | None) -> int | None:
+    if sample is None or sample == "all":
+        return None
+    if not str(sample).isdecimal() or int(sample) < 1:
+        raise InputError(f"--sample is {sample!r}. Give a positive number of sets, or all.")
+    return int(sample)
+
+
+def _in_split(source: SetSource, split: str, reading: Reading) -> Ints:
+    if "split" not in source.per_set:
+        raise reading.error(
+            f"has no splits, so --split {split} selects nothing. Drop it, or add a `split` array or column."
+        )
+    splits = texts_of(source.per_set["split"].whole).ravel()
+    ids = np.flatnonzero(splits == split)
+    if len(ids) == 0 or len(splits) != source.count:
+        raise reading.error(f"has no split {split!r}. Choose from: {listing(np.unique(splits))}.")
+    return ids

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from setaudit.data.collection import SetCollection
 from setaudit.data.layout import from_array, from_arrays
-from setaudit.data.lazy import LazyArray
 from setaudit.data.reading import Reading
-from setaudit.data.stored import Stored, offsets_of, ragged
+from setaudit.data.stored import LazyArray, Stored, offsets_of, ragged
 
 
 def from_memory(source: Any, reading: Reading) -> Stored:

@@ -1,8 +1,10 @@
-"""What every reader is handed: the file, the options, the model's hint and a place for notes."""
+"""What every reader is handed: the file and its text, the options, the model's hint and a place for notes."""
 
 from __future__ import annotations
 
+import gzip
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +19,9 @@ from setaudit.options.data import DataOptions
 GIB = 1 << 30
 MAX_BYTES = 4 * GIB
 """The most that is held in memory: the selected sets as float64, or a file that must be read whole."""
+MAX_FILE_BYTES = GIB
+"""The largest file, after unpacking, of a format that has to be parsed whole."""
+_REMEDY = "Split it into a folder of files, or save it as .npy or HDF5, and use --sample or --points."
 
 
 @dataclass(frozen=True)
@@ -87,3 +92,48 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     texts = [str(name) for name in names]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(text[:60] for text in texts[:most]) + more if texts else "none"
+
+
+def read_bytes(reading: Reading) -> bytes:
+    """The file's content, unpacked if its name ends in .gz."""
+    reading.check_size(reading.path.stat().st_size, "reading the file", _REMEDY, MAX_FILE_BYTES)
+    if reading.path.suffix.lower() != ".gz":
+        return reading.path.read_bytes()
+    with reading.parsing("gzip"), gzip.open(reading.path) as stream:
+        # Seeking unpacks without keeping anything, so the size is known before it is allocated.
+        if stream.seek(MAX_FILE_BYTES + 1) > MAX_FILE_BYTES:
+            raise reading.error(f"unpacks to more than the limit of {MAX_FILE_BYTES / GIB:g} GiB. {_REMEDY}")
+        stream.seek(0)
+        return stream.read()
+
+
+def read_text(reading: Reading) -> str:
+    """The file's text, with every line end as a newline."""
+    raw = read_bytes(reading)
+    text = decoded(raw, reading) if raw.strip(b"\0\xef\xbb\xbf\xfe\xff") else ""
+    if not text.strip():
+        raise reading.error("holds no text. Export it again.")
+    return text
+
+
+def decoded(raw: bytes, reading: Reading) -> str:
+    """Bytes as text. Latin-1 keeps apart the five bytes that Windows-1252 leaves undefined."""
+    from bs4 import UnicodeDammit
+
+    # UTF-16 with no byte-order mark is also valid UTF-8, so the library misses it. Its zero bytes show it.
+    head = raw[:4096]
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    wide = max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20
+    unmarked = ["utf-16le" if odd > even else "utf-16be"] if wide else []
+    found = UnicodeDammit(raw, unmarked, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    text = found.unicode_markup or ""
+    if found.original_encoding in ("windows-1252", "latin-1"):
+        reading.note("Text that is not UTF-8 was read as Windows-1252. Only names can be affected.")
+    if text.count("\0", 0, len(head)) > len(head) / 4:
+        raise reading.error("is not text, or is UTF-16 that is cut short. Save it again as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def tidy(text: str) -> str:
+    """A name or label without stray spaces, and with one spelling of each accent."""
+    return unicodedata.normalize("NFC", " ".join(text.strip().strip("\0\ufeff").split()))

@@ -1,10 +1,12 @@
-"""What every reader returns: sets that have been found in a file, and are read only when selected."""
+"""What every reader returns: arrays and sets that were found in a file, and are read only when selected."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,71 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Bools, Ints
 from setaudit.data.collection import offsets_of
-from setaudit.data.lazy import LazyArray
+
+SMALL_BYTES = 32 << 20
+"""An array up to this size is read whole, which is faster than many small reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[int, int], NDArray[Any]]
+    """Reads the entries `start:stop` of the first axis."""
+    sliceable: bool = True
+    """Whether reading a part from the file costs less than reading all of it."""
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> LazyArray:
+        entries = np.atleast_1d(array)
+        return cls(entries.shape, entries.dtype, lambda start, stop: entries[start:stop], sliceable=False)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    @cached_property
+    def whole(self) -> NDArray[Any]:
+        return self.read(0, len(self))
+
+    def take(self, ids: Ints) -> NDArray[Any]:
+        return self.spans(ids, ids + 1)
+
+    def spans(self, starts: Ints, stops: Ints) -> NDArray[Any]:
+        """The entries of these increasing ranges, one range after another."""
+        breaks = np.flatnonzero(starts[1:] != stops[:-1])
+        runs = zip(starts[np.r_[0, breaks + 1]].tolist(), stops[np.r_[breaks, -1]].tolist(), strict=True)
+        if self.sliceable and math.prod(self.shape) * self.dtype.itemsize > SMALL_BYTES:
+            return np.concatenate([self.read(start, stop) for start, stop in runs])
+        return np.concatenate([self.whole[start:stop] for start, stop in runs])
+
+    def map(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> LazyArray:
+        """This array with `change`, which must keep the first axis, applied to whatever is read."""
+        sample = change(np.zeros((0, *self.shape[1:]), self.dtype))
+        shape = (len(self), *sample.shape[1:])
+        return LazyArray(
+            shape, sample.dtype, lambda start, stop: change(self.read(start, stop)), self.sliceable
+        )
+
+    def as_one_entry(self) -> LazyArray:
+        """This array with a new first axis of length 1."""
+        return LazyArray((1, *self.shape), self.dtype, lambda start, stop: self.whole[None], sliceable=False)
+
+
+def pop_first(arrays: dict[str, LazyArray], names: Iterable[str | None]) -> LazyArray | None:
+    """Remove and return the array with the first of these names."""
+    return next((arrays.pop(name) for name in names if name in arrays), None)
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """The rows of some sets, one set after another."""
 
     rows: NDArray[Any]
@@ -31,7 +93,7 @@ class Block:
     """The reader has already applied --columns."""
 
     @classmethod
-    def of(cls, rows: NDArray[Any], sizes: Sequence[int] | Ints, **fields: Any) -> Block:
+    def of(cls, rows: NDArray[Any], sizes: Sequence[int] | Ints, **fields: Any) -> RowBlock:
         counts = np.asarray(sizes, dtype=np.int64)
         numbers = np.arange(len(rows)) - np.repeat(offsets_of(counts)[:-1], counts)
         return cls(rows, counts, numbers, **fields)
@@ -41,7 +103,7 @@ class Block:
         """The set of each row, counted from the block's first."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def keep(self, kept: Bools) -> Block:
+    def keep(self, kept: Bools) -> RowBlock:
         if kept.all():
             return self
         sizes = np.bincount(self.owners[kept], minlength=len(self.sizes))
@@ -49,7 +111,7 @@ class Block:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(ABC):
+class SetSource(ABC):
     """What is known of a file's or folder's sets before their rows are read."""
 
     count: int
@@ -71,10 +133,10 @@ class Source(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stored(Source):
+class Stored(SetSource):
     """Sets in one array or table."""
 
-    read: Callable[[Ints], Block]
+    read: Callable[[Ints], RowBlock]
     """Reads the sets at these increasing indices."""
     sizes: Ints
     """Stored rows per set, padding included."""
@@ -102,9 +164,9 @@ def ragged(
     sizes = np.diff(offsets)
     width = array.shape[1] if array.ndim > 1 else 1
 
-    def read(ids: Ints) -> Block:
+    def read(ids: Ints) -> RowBlock:
         rows = array.spans(offsets[ids], offsets[ids + 1])
-        return Block.of(
+        return RowBlock.of(
             rows.reshape(len(rows), width), sizes[ids], columns=columns, usual=usual, chosen=chosen
         )
 

@@ -20,7 +20,7 @@ _RIGID_WEIGHT = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class PairBlock:
     """The pairs `(i[k], j[k])`, whose results go to the flat positions `slots[k]` of a table."""
 
     i: Ints
@@ -28,7 +28,7 @@ class Block:
     slots: Ints
 
 
-def tiles(row_sizes: Ints, column_sizes: Ints | None, rigid: bool) -> Iterator[Block]:
+def tiles(row_sizes: Ints, column_sizes: Ints | None, rigid: bool) -> Iterator[PairBlock]:
     """Every pair of a row and a column. Without columns, every pair `i < j` of the rows."""
     within = column_sizes is None
     column_sizes = row_sizes if column_sizes is None else column_sizes
@@ -43,15 +43,15 @@ def tiles(row_sizes: Ints, column_sizes: Ints | None, rigid: bool) -> Iterator[B
             i, j = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
             if within:
                 i, j = i[i < j], j[i < j]
-            yield Block(i, j, i * len(column_sizes) + j)
+            yield PairBlock(i, j, i * len(column_sizes) + j)
 
 
-def slices(row_sizes: Ints, column_sizes: Ints, i: Ints, j: Ints, rigid: bool) -> Iterator[Block]:
+def slices(row_sizes: Ints, column_sizes: Ints, i: Ints, j: Ints, rigid: bool) -> Iterator[PairBlock]:
     """The listed pairs, in order."""
     weights = _weights(row_sizes, rigid)[i] * _weights(column_sizes, rigid)[j].astype(np.float64)
     for run in runs(weights, np.clip(weights.sum() / _TILES_A_SIDE**2, *_SLICE_CELLS)):
         slots = np.arange(run.start, run.stop)
-        yield Block(i[slots], j[slots], slots)
+        yield PairBlock(i[slots], j[slots], slots)
 
 
 def _weights(sizes: Ints, rigid: bool) -> Ints:

@@ -12,7 +12,7 @@ from typing import Any
 
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
-from setaudit.distances.blocks import Block
+from setaudit.distances.blocks import PairBlock
 from setaudit.distances.job import Job
 from setaudit.errors import InputError, SetAuditError, require
 from setaudit.version import __version__
@@ -56,10 +56,12 @@ class Cluster:
                 "address, such as tcp://127.0.0.1:8786, start one with `dask scheduler`, or drop the option."
             ) from error
 
-    def run(self, blocks: Iterable[Block], compiled: bool) -> Generator[tuple[Block, Floats], None, None]:
+    def run(
+        self, blocks: Iterable[PairBlock], compiled: bool
+    ) -> Generator[tuple[PairBlock, Floats], None, None]:
         """Each block with its results, as they finish."""
         upcoming = iter(blocks)
-        running: dict[Any, Block] = {}
+        running: dict[Any, PairBlock] = {}
         staffed = time.monotonic()
         while True:
             with self._explained():
@@ -77,7 +79,7 @@ class Cluster:
                 )
             yield from ((running.pop(future), found) for future, found in finished)
 
-    def _submit(self, block: Block, compiled: bool) -> Any:
+    def _submit(self, block: PairBlock, compiled: bool) -> Any:
         if self._remote is None:
             a = _bare(self._job.a)
             b = a if self._job.b is self._job.a else _bare(self._job.b)

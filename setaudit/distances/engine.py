@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 from setaudit import progress
 from setaudit.arrays import Floats, Ints
 from setaudit.data.collection import SetCollection
-from setaudit.distances.blocks import Block, slices, tiles
+from setaudit.distances.blocks import PairBlock, slices, tiles
 from setaudit.distances.job import Job
 from setaudit.distances.limits import check_set_sizes, check_table
 from setaudit.distances.route import choose_kernels
 from setaudit.distances.runner import Runner
-from setaudit.distances.single import check_metrics, check_widths
-from setaudit.distances.values import DistanceTable
+from setaudit.distances.single import DistanceTable, check_metrics, check_widths
 from setaudit.errors import InputError
 from setaudit.options.common import RIGID_METRICS, SET_METRICS
 from setaudit.options.engine import EngineOptions
@@ -112,7 +111,7 @@ def _has_rigid(job: Job) -> bool:
 
 def _fill(
     runner: Runner,
-    blocks: Iterable[Block],
+    blocks: Iterable[PairBlock],
     kernels: Sequence[str],
     shape: tuple[int, ...],
     mirror: bool,
@@ -120,7 +119,7 @@ def _fill(
 ) -> dict[str, DistanceTable]:
     tables = {metric: _zero_table(metric, shape) for metric in runner.job.metrics}
 
-    def receive(block: Block, found: Floats) -> None:
+    def receive(block: PairBlock, found: Floats) -> None:
         for (metric, table), columns in zip(tables.items(), found, strict=True):
             arrays = (table.value, table.lower, table.exact) if metric in RIGID_METRICS else (table.value,)
             for array, entries in zip(arrays, columns, strict=False):

@@ -8,9 +8,8 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
-from setaudit.distances.blocks import Block
-from setaudit.distances.compiled import solve_compiled
-from setaudit.distances.packed import Packed, pack
+from setaudit.distances.blocks import PairBlock
+from setaudit.distances.compiled import Packed, pack, solve_compiled
 from setaudit.distances.single import exact_distances, rigid_distance
 from setaudit.options.common import RIGID_METRICS
 
@@ -30,7 +29,7 @@ class Job:
         merge = self.a.tokens is not None or ("emd" in self.metrics and sizes.min() < sizes.max())
         return pack([self.a] if self.b is self.a else [self.a, self.b], merge)
 
-    def solve(self, block: Block, compiled: bool, stop: Event) -> Floats:
+    def solve(self, block: PairBlock, compiled: bool, stop: Event) -> Floats:
         """`[metric, (value, lower, exact), pair]`. Once `stop` is set, the result is left unfinished."""
         found = np.ones((len(self.metrics), 3, len(block.i)))
         plain = [k for k, metric in enumerate(self.metrics) if metric not in RIGID_METRICS]
@@ -42,7 +41,7 @@ class Job:
                 found[k] = self._rigid(block, metric, stop)
         return found
 
-    def _plain(self, block: Block, metrics: list[str], compiled: bool, stop: Event) -> Floats:
+    def _plain(self, block: PairBlock, metrics: list[str], compiled: bool, stop: Event) -> Floats:
         if compiled:
             j = block.j if self.b is self.a else block.j + len(self.a)
             values, solved = solve_compiled(self.packed, block.i, j, metrics, stop)
@@ -54,7 +53,7 @@ class Job:
             values[:, pair] = exact_distances(self.a[block.i[pair]], self.b[block.j[pair]], metrics)
         return values
 
-    def _rigid(self, block: Block, metric: str, stop: Event) -> Floats:
+    def _rigid(self, block: PairBlock, metric: str, stop: Event) -> Floats:
         found = np.repeat([[np.nan], [np.nan], [0.0]], len(block.i), axis=1)
         for pair in np.flatnonzero(self.a.sizes[block.i] == self.b.sizes[block.j]):
             if stop.is_set():

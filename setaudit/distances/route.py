@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.distances.floors import FLOORS
 from setaudit.distances.kernels import store
+from setaudit.distances.single import FLOORS
 from setaudit.distances.threads import available_cores
 from setaudit.distances.transport import REPLICATED_SIZE
 from setaudit.options.common import RIGID_METRICS

@@ -1,19 +1,45 @@
 """Distances between two sets, on NumPy, SciPy and POT. Each library is imported only when it is needed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from setaudit.arrays import Floats
+from setaudit.arrays import Bools, Floats
 from setaudit.distances.costs import cost_matrix, safe_unit
-from setaudit.distances.floors import FLOORS, floor
-from setaudit.distances.hausdorff import hausdorff, hausdorff_of
 from setaudit.distances.limits import check_set_sizes
 from setaudit.distances.transport import assignment_cost, padded_assignment_cost, transport_cost
-from setaudit.distances.values import Distance
 from setaudit.errors import InputError
 from setaudit.options.common import METRICS, RIGID_METRICS
+
+MATRIX_CELLS = 1 << 20
+"""Larger pairs are searched without a full cost matrix."""
+_TREE_WIDTH = 8
+_STRIDE = 512
+FLOORS = {"emd": "emd floor", "matching": "matching floor"}
+"""Lower bounds that need no solver. The engine runs one as the only metric of its job."""
+
+
+@dataclass(frozen=True)
+class Distance:
+    """The true distance lies in `[lower, value]`. When `exact`, it is `value`."""
+
+    value: float
+    lower: float
+    exact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceTable:
+    """One metric's `Distance` for many pairs. The arrays may share memory, so copy before writing.
+
+    Where a rigid metric meets sets of unequal size, `value` and `lower` are NaN and `exact` is false.
+    """
+
+    value: Floats
+    lower: Floats
+    exact: Bools
 
 
 def set_distance(x: ArrayLike, y: ArrayLike, metric: str) -> Distance:
@@ -90,3 +116,68 @@ def _as_set(given: ArrayLike) -> Floats:
     if not np.isfinite(elements).all():
         raise InputError("A set holds NaN or infinity, so it has no distance. Remove those elements.")
     return elements
+
+
+def hausdorff_of(costs: Floats) -> float:
+    """The Hausdorff distance of two sets with this cost matrix."""
+    return float(max(costs.min(axis=0).max(), costs.min(axis=1).max()))
+
+
+def hausdorff(x: Floats, y: Floats) -> float:
+    """The farthest that an element of either set is from the other set."""
+    if len(x) * len(y) <= MATRIX_CELLS:
+        return hausdorff_of(cost_matrix(x, y))
+    # Repeats slow a tree down, and neighbours in file order delay the scan's early exit.
+    shuffle = np.random.default_rng(0).permutation
+    x, y = shuffle(np.unique(x, axis=0)), shuffle(np.unique(y, axis=0))
+    directed = _by_tree if x.shape[1] <= _TREE_WIDTH else _by_scan
+    return directed(y, x, directed(x, y, 0.0))
+
+
+def _by_tree(x: Floats, y: Floats, farthest: float) -> float:
+    """Look up exactly only those elements whose approximate neighbour is farther than any so far."""
+    from scipy.spatial import KDTree
+
+    tree = KDTree(y)
+    at_most = tree.query(x, eps=3)[0]
+    order = np.argsort(-at_most)
+    for start in range(0, len(x), _STRIDE):
+        if at_most[order[start]] <= farthest:
+            break
+        farthest = max(farthest, float(tree.query(x[order[start : start + _STRIDE]])[0].max()))
+    return farthest
+
+
+def _by_scan(x: Floats, y: Floats, farthest: float) -> float:
+    """Drop each element as soon as it has a neighbour within the farthest distance so far."""
+    for start in range(0, len(x), _STRIDE):
+        rows = x[start : start + _STRIDE]
+        nearest = np.full(len(rows), np.inf)
+        for column in range(0, len(y), _STRIDE):
+            nearest = np.minimum(nearest, cost_matrix(rows, y[column : column + _STRIDE]).min(axis=1))
+            rows, nearest = rows[nearest > farthest], nearest[nearest > farthest]
+            if not len(rows):
+                break
+        farthest = float(nearest.max(initial=farthest))
+    return farthest
+
+
+def floor(x: Floats, y: Floats, name: str) -> float:
+    """The named floor of two sets, of which `x` is not the larger.
+
+    Each row pays its least cost, and each column the least that is then left, or the other way round.
+    That is a feasible dual solution, and on point clouds it is typically within 15% of the distance.
+    """
+    m, n = len(x), len(y)
+    if name == FLOORS["emd"]:
+        return _dual(cost_matrix(x, y), np.full(m, 1 / m), np.full(n, 1 / n))
+    weights = np.append(np.ones(m), n - m)
+    costs = cost_matrix(np.concatenate([x, np.zeros_like(x[:1])]), y)
+    return _dual(costs[weights > 0], weights[weights > 0], np.ones(n))
+
+
+def _dual(costs: Floats, supply: Floats, demand: Floats) -> float:
+    u, v = costs.min(axis=1), costs.min(axis=0)
+    rows_first = supply @ u + demand @ (costs - u[:, None]).min(axis=0)
+    columns_first = demand @ v + supply @ (costs - v).min(axis=1)
+    return float(max(rows_first, columns_first))

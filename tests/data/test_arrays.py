@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from setaudit.data import lazy
+from setaudit.data import stored
 from setaudit.data.hint import DataHint, NamedInput
 from setaudit.data.save import save_sets
 from tests.support.data import SETS, XYZ_MODEL, label_names, lists, load, notes, refusal, saved, write
@@ -233,7 +233,7 @@ def test_a_declared_size_past_the_limit_is_refused_before_it_is_read(tmp_path):
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_large_arrays_are_read_in_parts(tmp_path, monkeypatch, save):
-    monkeypatch.setattr(lazy, "SMALL_BYTES", 0)
+    monkeypatch.setattr(stored, "SMALL_BYTES", 0)
     points = np.arange(300 * 40 * 3, dtype=">f4").reshape(300, 40, 3)
     sets = load(write(tmp_path / "data", saved(save, points)), sample=20)
     assert lists(sets) == points[sets.ids].tolist()

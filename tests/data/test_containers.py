@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from setaudit.data import lazy
+from setaudit.data import stored
 from tests.support.data import LABELS, SETS, label_names, lists, load, refusal, write
 
 POINTS = np.random.default_rng(0).normal(size=(6, 5, 3)).astype(np.float32)
@@ -21,7 +21,7 @@ def torch():
 
 
 def test_modelnet_shards(tmp_path, h5py, monkeypatch):
-    monkeypatch.setattr(lazy, "SMALL_BYTES", 0)
+    monkeypatch.setattr(stored, "SMALL_BYTES", 0)
     for name, part in {"test0": slice(0, 2), "test1": slice(2, 4), "train0": slice(4, 6)}.items():
         with h5py.File(tmp_path / f"ply_data_{name}.h5", "w") as file:
             file.create_dataset("data", data=POINTS[part], compression="gzip")

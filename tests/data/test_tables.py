@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from setaudit.data import text
+from setaudit.data import reading
 from setaudit.data.columns import aligned
 from setaudit.data.hint import DataHint, NamedInput
 from tests.support.data import (
@@ -175,7 +175,7 @@ def test_two_files_with_columns_in_another_order(tmp_path):
 
 def test_gzip_and_its_limit(tmp_path, monkeypatch):
     assert lists(load(write(tmp_path / "a.csv.gz", gzip.compress(CSV.encode())))) == SETS
-    monkeypatch.setattr(text, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 1000)
     assert "unpacks to more" in refusal(write(tmp_path / "b.csv.gz", gzip.compress(b"1,2\n" * 1000)))
 
 

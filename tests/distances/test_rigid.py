@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.stats import special_ortho_group
 
-from setaudit.distances.rigid import exhaustive
+from setaudit.distances.rigid import optimal
 from setaudit.distances.rigid.align import align
 from setaudit.distances.rigid.gromov import gromov_cost, improve_order
 from setaudit.errors import InputError
@@ -63,7 +63,7 @@ def test_planar_solver_equals_exhaustive_search_with_ties(proper):
     metric = "procrustes-proper" if proper else "procrustes"
     for trial in range(40):
         x, y = rng.integers(0, 3, size=(2, 7, 2)) + (trial % 2) * rng.normal(size=(2, 7, 2))
-        order = exhaustive.best_procrustes_order(x - x.mean(0), y - y.mean(0), proper)
+        order = optimal.best_procrustes_order(x - x.mean(0), y - y.mean(0), proper)
         assert align(x, y, metric).value == pytest.approx(cost_of(x, y[order], metric), abs=1e-7)
 
 
@@ -101,7 +101,7 @@ def test_bounds_of_the_search_enclose_the_optimum(metric, monkeypatch):
         x = rng.normal(size=(7, 3))
         pairs.append((x, moved(x + noise * rng.normal(size=x.shape), rng)))
     truths = [align(x, y, metric).value for x, y in pairs]
-    monkeypatch.setattr(exhaustive, "MAX_SIZE", 0)
+    monkeypatch.setattr(optimal, "MAX_SIZE", 0)
     found = [align(x, y, metric) for x, y in pairs]
     for one, truth in zip(found, truths, strict=True):
         assert one.lower <= truth * (1 + 1e-9) and truth * (1 - 1e-9) <= one.value <= 1.1 * truth

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from setaudit.data.collection import SetCollection
-from setaudit.distances import ceilings
 from setaudit.distances.engine import pairwise, plan_listed, run_listed
-from setaudit.distances.floors import FLOORS
 from setaudit.distances.job import Job
 from setaudit.distances.runner import Runner
+from setaudit.distances.single import FLOORS
 from setaudit.distances.sketch import sketch
 from setaudit.distances.top import top_ratios
 from setaudit.options.common import METRICS, RIGID_METRICS, SET_METRICS
@@ -86,8 +85,8 @@ def test_rigid_metrics_compare_within_each_size(metric):
 
 @pytest.mark.parametrize("metric", ["emd", "hausdorff"])
 def test_a_shortlist_that_is_too_short_loses_nothing(metric, monkeypatch):
-    monkeypatch.setattr(ceilings, "SHORTLIST", 10)
-    monkeypatch.setattr(ceilings, "_TILE", 16)
+    monkeypatch.setattr("setaudit.distances.top.SHORTLIST", 10)
+    monkeypatch.setattr("setaudit.distances.top._TILE", 16)
     sets, outputs = stretched(50, [9, 10])
     assert_is_the_top(top_ratios(sets, outputs, metric, 40), sets, outputs, metric, 40)
 

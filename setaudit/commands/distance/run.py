@@ -10,10 +10,9 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.describe import rows_of
-from setaudit.commands.distance.findings import distance_findings
 from setaudit.commands.distance.options import DistanceOptions
 from setaudit.commands.distance.result import DistanceResult, SetDistance
-from setaudit.commands.distance.summary import summarise
+from setaudit.commands.distance.summary import distance_findings, summarise
 from setaudit.commands.session import DataSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned

@@ -1,11 +1,16 @@
-"""Reduces a matrix of distances to a few figures."""
+"""Reduces the distances to a few figures, and to what a reader should not miss."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from setaudit.arrays import Bools, Floats
-from setaudit.commands.distance.result import DistanceSummary, PairDistance
+from setaudit.commands.distance.result import DistanceResult, DistanceSummary, PairDistance
 from setaudit.data.collection import SetCollection
-from setaudit.distances.values import DistanceTable
+from setaudit.distances.single import DistanceTable
+from setaudit.figures import counted
+from setaudit.options.common import RIGID_METRICS
+from setaudit.report.results import Finding
 
 _LISTED = 5
 
@@ -67,3 +72,52 @@ def _percentiles(ordered: Floats) -> Floats:
     position = np.arange(101) * (len(ordered) - 1) / 100
     below, above = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
     return below + (above - below) * (position % 1)
+
+
+def distance_findings(result: DistanceResult) -> tuple[Finding, ...]:
+    return (*_repeats(result), *_inexact(result), *_unequal(result.summaries))
+
+
+def _repeats(result: DistanceResult) -> Iterator[Finding]:
+    repeated = [one for one in result.summaries if one.zero_pairs]
+    if not repeated:
+        return
+    most = max(repeated, key=lambda one: one.zero_pairs)
+    first = most.closest[0]
+    meaning = "the same shape" if most.metric in RIGID_METRICS else "the same elements"
+    advice = "If one DATA is for training and the other for testing, remove them from one."
+    yield Finding(
+        severity="note",
+        evidence="observed",
+        text=f"{counted(most.zero_pairs, 'pair')} at {most.metric} distance 0, such as sets {first.label}: "
+        f"they have {meaning}.",
+        advice=advice if len(result.data) > 1 else "Check whether the repeats are intended.",
+    )
+
+
+def _inexact(result: DistanceResult) -> Iterator[Finding]:
+    names = [one.metric for one in result.distances if not one.exact]
+    names += [
+        f"{one.metric} ({counted(one.inexact_pairs, 'pair')})"
+        for one in result.summaries
+        if one.inexact_pairs
+    ]
+    if names:
+        yield Finding(
+            severity="note",
+            evidence="estimated",
+            text=f"Not exact: {', '.join(names)}. Each value is the best alignment found, "
+            "and the true distance lies between it and the proved lower bound.",
+        )
+
+
+def _unequal(summaries: tuple[DistanceSummary, ...]) -> Iterator[Finding]:
+    skipping = [one for one in summaries if one.unequal_pairs]
+    if skipping:
+        yield Finding(
+            severity="warning",
+            evidence="observed",
+            text=f"{counted(skipping[0].unequal_pairs, 'pair')} of unequal size left out of "
+            f"{', '.join(one.metric for one in skipping)}. The matrix has NaN there.",
+            advice="Give every set the same size with --points.",
+        )

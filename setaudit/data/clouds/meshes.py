@@ -11,9 +11,8 @@ import numpy as np
 from setaudit.arrays import Ints
 from setaudit.data.clouds.cloud import fans, mesh, named, numbers_in, truncated
 from setaudit.data.columns import AXES
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, read_bytes, read_text
 from setaudit.data.stored import Stored
-from setaudit.data.text import read_bytes, read_text
 
 _OBJ_EXTRAS = {3: (), 4: ("w",), 6: ("red", "green", "blue"), 7: ("red", "green", "blue", "alpha")}
 

@@ -12,16 +12,15 @@ from numpy.typing import NDArray
 
 from setaudit.data.clouds.cloud import cloud, numbers_in, truncated
 from setaudit.data.columns import AXES
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, read_bytes
 from setaudit.data.stored import Stored
-from setaudit.data.text import read_bytes
 
 _TYPES = {f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)} | {"f2", "f4", "f8"}
 _MAX_FEATURES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Field:
+class PcdField:
     name: str
     dtype: np.dtype[Any]
     count: int
@@ -32,8 +31,8 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Header:
-    fields: list[Field]
+class PcdHeader:
+    fields: list[PcdField]
     points: int
     organised: bool
 
@@ -63,7 +62,7 @@ def read_pcd(reading: Reading) -> Stored:
     return cloud(features, reading, ~missing)
 
 
-def _header(header: bytes, reading: Reading) -> Header:
+def _header(header: bytes, reading: Reading) -> PcdHeader:
     lines = [line.decode("latin-1").split() for line in header.splitlines()]
     entries = {words[0].upper(): words[1:] for words in lines if words}
     names = entries.get("FIELDS", entries.get("COLUMNS", []))
@@ -91,11 +90,13 @@ def _header(header: bytes, reading: Reading) -> Header:
         )
     remedy = "Split the scan; --points applies only after it is read."
     reading.check_size(8 * points * sum(counts), f"its {points:,} points", remedy)
-    fields = [Field(*field) for field in zip(names, (np.dtype(f"<{t}") for t in types), counts, strict=True)]
-    return Header(fields, points, organised=height > 1)
+    fields = [
+        PcdField(*field) for field in zip(names, (np.dtype(f"<{t}") for t in types), counts, strict=True)
+    ]
+    return PcdHeader(fields, points, organised=height > 1)
 
 
-def _text(body: bytes, header: Header, reading: Reading) -> list[NDArray[Any]]:
+def _text(body: bytes, header: PcdHeader, reading: Reading) -> list[NDArray[Any]]:
     lines = [line.decode("latin-1") for line in body.splitlines() if line.strip()]
     if len(lines) < header.points:
         raise truncated(header.points, len(lines), "points", reading)
@@ -105,7 +106,7 @@ def _text(body: bytes, header: Header, reading: Reading) -> list[NDArray[Any]]:
     return np.split(rows, np.cumsum(counts)[:-1], axis=1)
 
 
-def _binary(body: bytes, header: Header, reading: Reading) -> list[NDArray[Any]]:
+def _binary(body: bytes, header: PcdHeader, reading: Reading) -> list[NDArray[Any]]:
     if len(body) < header.points * header.row_size:
         raise truncated(header.points, len(body) // header.row_size, "points", reading)
     layout = [(str(index), field.dtype, (field.count,)) for index, field in enumerate(header.fields)]
@@ -113,7 +114,7 @@ def _binary(body: bytes, header: Header, reading: Reading) -> list[NDArray[Any]]
     return [rows[str(index)] for index in range(len(layout))]
 
 
-def _compressed(body: bytes, header: Header, reading: Reading) -> list[NDArray[Any]]:
+def _compressed(body: bytes, header: PcdHeader, reading: Reading) -> list[NDArray[Any]]:
     """Two sizes, then an LZF stream of one field after another."""
     packed, size = struct.unpack_from("<II", body.ljust(8, b"\xff"))
     if packed > len(body) - 8:
@@ -154,7 +155,7 @@ def lzf_unpack(packed: bytes, size: int) -> bytearray | None:
     return out if len(out) == size and at == len(packed) else None
 
 
-def _features(field: Field, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _features(field: PcdField, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
     if field.name == "_":  # alignment bytes
         return {}
     if field.count > 1:

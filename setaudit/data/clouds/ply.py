@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Ints
 from setaudit.data.clouds.cloud import fans, mesh, numbers_in, truncated
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, read_bytes
 from setaudit.data.stored import Stored
-from setaudit.data.text import read_bytes
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPE_NAMES = {
@@ -39,7 +38,7 @@ Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Property:
+class PlyProperty:
     name: str
     code: str
     length_code: str | None
@@ -47,10 +46,10 @@ class Property:
 
 
 @dataclass(frozen=True)
-class Element:
+class PlyElement:
     name: str
     count: int
-    properties: list[Property] = field(default_factory=list)
+    properties: list[PlyProperty] = field(default_factory=list)
 
     @property
     def has_lists(self) -> bool:
@@ -79,20 +78,20 @@ def read_ply(reading: Reading) -> Stored:
     return mesh(fields, triangles, reading)
 
 
-def _header(header: bytes, reading: Reading) -> tuple[str, list[Element]]:
+def _header(header: bytes, reading: Reading) -> tuple[str, list[PlyElement]]:
     order = None
-    elements: list[Element] = []
+    elements: list[PlyElement] = []
     for number, line in enumerate(header.splitlines()[1:], 2):
         words = line.decode("latin-1").split()
         match words:
             case ["format", name, _] if name in _ORDERS:
                 order = _ORDERS[name]
             case ["element", name, count] if re.fullmatch("[0-9]{1,18}", count):
-                elements.append(Element(name, int(count)))
+                elements.append(PlyElement(name, int(count)))
             case ["property", kind, name] if elements and kind in _CODES:
-                elements[-1].properties.append(Property(name, _CODES[kind], None))
+                elements[-1].properties.append(PlyProperty(name, _CODES[kind], None))
             case ["property", "list", length, kind, name] if elements and {length, kind} <= set(_CODES):
-                elements[-1].properties.append(Property(name, _CODES[kind], _CODES[length]))
+                elements[-1].properties.append(PlyProperty(name, _CODES[kind], _CODES[length]))
             case ["format" | "element" | "property", *_]:
                 raise reading.error(
                     f"header line {number} ({' '.join(words)[:60]!r}) is not PLY. Correct it."
@@ -105,7 +104,7 @@ def _header(header: bytes, reading: Reading) -> tuple[str, list[Element]]:
     return order, [element for element in elements if element.properties]
 
 
-def _text(body: bytes, elements: list[Element], reading: Reading) -> dict[str, Callable[[], Values]]:
+def _text(body: bytes, elements: list[PlyElement], reading: Reading) -> dict[str, Callable[[], Values]]:
     """A parser for each element, so that faces cost nothing unless they are used."""
     lines = [line.decode("latin-1") for line in body.splitlines() if line.strip()]
     parsers: dict[str, Callable[[], Values]] = {}
@@ -120,7 +119,7 @@ def _text(body: bytes, elements: list[Element], reading: Reading) -> dict[str, C
     return parsers
 
 
-def _text_values(lines: list[str], element: Element, reading: Reading) -> Values:
+def _text_values(lines: list[str], element: PlyElement, reading: Reading) -> Values:
     if not element.has_lists:
         rows = numbers_in(lines, len(element.properties), element.name, reading)
         return {one.name: column for one, column in zip(element.properties, rows.T, strict=True)}
@@ -139,7 +138,7 @@ def _text_values(lines: list[str], element: Element, reading: Reading) -> Values
 
 
 def _binary(
-    body: bytes, elements: list[Element], order: str, reading: Reading
+    body: bytes, elements: list[PlyElement], order: str, reading: Reading
 ) -> dict[str, Callable[[], Values]]:
     parsers: dict[str, Callable[[], Values]] = {}
     offset = 0
@@ -152,7 +151,7 @@ def _binary(
     return parsers
 
 
-def _uniform(body: bytes, offset: int, element: Element, order: str) -> tuple[Values, int] | None:
+def _uniform(body: bytes, offset: int, element: PlyElement, order: str) -> tuple[Values, int] | None:
     """The element's rows at once, if every list is as long as in the first row."""
     try:
         first, end = _binary_row(body, offset, element, order)
@@ -176,7 +175,9 @@ def _uniform(body: bytes, offset: int, element: Element, order: str) -> tuple[Va
     return {one.name: rows[one.name] for one in element.properties}, offset + rows.nbytes
 
 
-def _varying(body: bytes, offset: int, element: Element, order: str, reading: Reading) -> tuple[Values, int]:
+def _varying(
+    body: bytes, offset: int, element: PlyElement, order: str, reading: Reading
+) -> tuple[Values, int]:
     least = struct.calcsize(order + "".join(one.length_code or one.code for one in element.properties))
     if least * element.count > len(body) - offset:
         raise truncated(element.count, (len(body) - offset) // least, f"{element.name} rows", reading)
@@ -190,7 +191,7 @@ def _varying(body: bytes, offset: int, element: Element, order: str, reading: Re
     return {one.name: [row[index] for row in rows] for index, one in enumerate(element.properties)}, offset
 
 
-def _binary_row(body: bytes, offset: int, element: Element, order: str) -> tuple[list[Any], int]:
+def _binary_row(body: bytes, offset: int, element: PlyElement, order: str) -> tuple[list[Any], int]:
     row: list[Any] = []
     for one in element.properties:
         (value,) = struct.unpack_from(order + (one.length_code or one.code), body, offset)

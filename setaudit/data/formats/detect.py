@@ -14,12 +14,12 @@ from setaudit.data.formats.hdf5 import read_hdf5
 from setaudit.data.formats.npy import read_npy, read_npz
 from setaudit.data.formats.tensors import read_tensors
 from setaudit.data.reading import Reading
-from setaudit.data.stored import Source
+from setaudit.data.stored import SetSource
 from setaudit.data.tables.delimited import read_delimited
 from setaudit.data.tables.jsonl import read_json
 from setaudit.data.tables.parquet import read_parquet
 
-Reader = Callable[[Reading], Source]
+Reader = Callable[[Reading], SetSource]
 
 _SUFFIXES: dict[Reader, tuple[str, ...]] = {
     read_npy: (".npy",),
@@ -65,7 +65,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_file(reading: Reading) -> Source:
+def read_file(reading: Reading) -> SetSource:
     return _reader(reading)(reading)
 
 

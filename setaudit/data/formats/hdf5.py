@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 
 from setaudit.data.joined import Member, join, split_named
 from setaudit.data.layout import from_arrays
-from setaudit.data.lazy import LazyArray
 from setaudit.data.reading import Reading, natural_key
-from setaudit.data.stored import Source
+from setaudit.data.stored import LazyArray, SetSource
 from setaudit.errors import require
 
 _CHUNK_CACHE_BYTES = 32 << 20
 _MAX_DEPTH = 8
 
 
-def read_hdf5(reading: Reading) -> Source:
+def read_hdf5(reading: Reading) -> SetSource:
     h5py = require("h5py", "formats", f"{reading.name}: reading HDF5")
     with reading.parsing("HDF5"):
         file = reading.streams.enter_context(h5py.File(reading.path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))

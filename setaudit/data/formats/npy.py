@@ -10,9 +10,8 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from setaudit.data.layout import OBJECT_ARRAY, from_array, from_arrays
-from setaudit.data.lazy import LazyArray
 from setaudit.data.reading import GIB, Reading
-from setaudit.data.stored import Stored
+from setaudit.data.stored import LazyArray, Stored
 
 MAX_UNPACKED_BYTES = 16 * GIB
 """A compressed array is unpacked from its start to reach any set, so its size is limited too."""

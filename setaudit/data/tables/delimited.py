@@ -9,13 +9,11 @@ from itertools import islice
 import numpy as np
 
 from setaudit.data.columns import key_of
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, read_text, tidy
 from setaudit.data.stored import Stored
 from setaudit.data.tables.long import long_form
-from setaudit.data.tables.numbers import is_number
-from setaudit.data.tables.sniff import Row, Shape, is_comment, sniff, split_rows
-from setaudit.data.tables.table import ROLE_NAMES, Column, Table
-from setaudit.data.text import read_text, tidy
+from setaudit.data.tables.sniff import Row, TextLayout, is_comment, sniff, split_rows
+from setaudit.data.tables.table import ROLE_NAMES, DataColumn, DataTable, is_number
 
 _SUMMARIES = ("total", "totals", "grand_total")
 
@@ -24,7 +22,7 @@ def read_delimited(reading: Reading) -> Stored:
     return long_form(parse_table(read_text(reading).split("\n"), reading), reading)
 
 
-def parse_table(lines: Sequence[str], reading: Reading) -> Table:
+def parse_table(lines: Sequence[str], reading: Reading) -> DataTable:
     shape = sniff(lines, reading)
     names = _names(shape)
     table = _parse_plain(lines, shape, names, reading) or _parse_carefully(lines, shape, names, reading)
@@ -32,17 +30,19 @@ def parse_table(lines: Sequence[str], reading: Reading) -> Table:
     if shape.header is None:
         empty = len(names) - len(columns) - (names[-1] == "")
         reading.tally("Empty columns skipped", empty)
-        columns = [Column(str(index), column.values) for index, column in enumerate(columns)]
-    return Table(columns, table.length, table.place, named=shape.header is not None)
+        columns = [DataColumn(str(index), column.values) for index, column in enumerate(columns)]
+    return DataTable(columns, table.length, table.place, named=shape.header is not None)
 
 
-def _names(shape: Shape) -> list[str]:
+def _names(shape: TextLayout) -> list[str]:
     if shape.header is None:
         return [str(index) if cell.strip() else "" for index, cell in enumerate(shape.first[1])]
     return [tidy(name) for name in shape.header]
 
 
-def _parse_plain(lines: Sequence[str], shape: Shape, names: list[str], reading: Reading) -> Table | None:
+def _parse_plain(
+    lines: Sequence[str], shape: TextLayout, names: list[str], reading: Reading
+) -> DataTable | None:
     """The table by numpy's parser, which is several times faster, if nothing in it is unusual."""
     start, cells = shape.first
     if len(cells) != len(names) or reading.options.decimal == "comma":
@@ -68,10 +68,14 @@ def _parse_plain(lines: Sequence[str], shape: Shape, names: list[str], reading: 
     def place(row: int) -> str:
         return f"line {next(islice(split_rows(lines, shape.separator, start - 1), row, None), (start,))[0]}"
 
-    return Table([Column(name, parsed[str(index)]) for index, name in enumerate(names)], len(parsed), place)
+    return DataTable(
+        [DataColumn(name, parsed[str(index)]) for index, name in enumerate(names)], len(parsed), place
+    )
 
 
-def _parse_carefully(lines: Sequence[str], shape: Shape, names: list[str], reading: Reading) -> Table:
+def _parse_carefully(
+    lines: Sequence[str], shape: TextLayout, names: list[str], reading: Reading
+) -> DataTable:
     try:
         rows = list(_data_rows(lines, shape, len(names), reading))
     except csv.Error as error:
@@ -82,11 +86,11 @@ def _parse_carefully(lines: Sequence[str], shape: Shape, names: list[str], readi
         reading.note(f"The row of totals on line {rows.pop()[0]} was skipped.")
     numbers = [number for number, _ in rows]
     cells = np.array([row for _, row in rows], dtype=object)
-    columns = [Column(name, cells[:, index]) for index, name in enumerate(names)]
-    return Table(columns, len(rows), lambda row: f"line {numbers[row]}")
+    columns = [DataColumn(name, cells[:, index]) for index, name in enumerate(names)]
+    return DataTable(columns, len(rows), lambda row: f"line {numbers[row]}")
 
 
-def _data_rows(lines: Sequence[str], shape: Shape, width: int, reading: Reading) -> Iterator[Row]:
+def _data_rows(lines: Sequence[str], shape: TextLayout, width: int, reading: Reading) -> Iterator[Row]:
     start = shape.first[0] - 1
     needed = 1 + max(index for index, name in enumerate(_names(shape)) if name or index == 0)
     for number, cells in split_rows(lines, shape.separator, start):

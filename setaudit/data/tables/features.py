@@ -1,33 +1,35 @@
-"""Chooses a table's feature columns, and reads them as numbers."""
+"""Turns a table's columns into elements: chooses the features, reads them, and finds the padding."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from setaudit.arrays import Floats
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.data.columns import AXES
+from setaudit.data.packing import MASK_ROLES
 from setaudit.data.reading import Reading, listing
-from setaudit.data.tables.numbers import decimal_mark, is_missing, parse
-from setaudit.data.tables.table import Column, Table, floats_of
+from setaudit.data.stored import offsets_of
+from setaudit.data.tables.table import DataColumn, DataTable, decimal_mark, floats_of, is_missing, parse
 
 _INDEX = re.compile(r"|index|idx|level_\d+|unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 _IDENTIFIER = re.compile(r"id|(?!(token|input)_id).+_id")
 _NUMBERED = re.compile(r"(\D+)(\d{1,9})")
+_TRUTH = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0}
 
 
-def is_index(column: Column) -> bool:
+def is_index(column: DataColumn) -> bool:
     """A row counter, such as pandas and R write."""
     return _INDEX.fullmatch(column.key) is not None
 
 
-def is_identifier(column: Column) -> bool:
+def is_identifier(column: DataColumn) -> bool:
     return _IDENTIFIER.fullmatch(column.key) is not None
 
 
-def feature_columns(table: Table, free: Sequence[Column], reading: Reading) -> list[Column]:
+def feature_columns(table: DataTable, free: Sequence[DataColumn], reading: Reading) -> list[DataColumn]:
     """Those of --columns; else those named after the model's inputs; else every column of numbers.
 
     A model that takes as many features as the table has of x, y and z gets just those.
@@ -54,7 +56,7 @@ def feature_columns(table: Table, free: Sequence[Column], reading: Reading) -> l
     )
 
 
-def _in_order(columns: list[Column], reading: Reading) -> list[Column]:
+def _in_order(columns: list[DataColumn], reading: Reading) -> list[DataColumn]:
     """File order, except that x, y, z and f0, f1, ... keep their own order wherever they stand."""
     keys = [column.key for column in columns]
     names = [column.name for column in columns]
@@ -68,7 +70,7 @@ def _in_order(columns: list[Column], reading: Reading) -> list[Column]:
     return [next(axes) if column.key in AXES else column for column in columns]
 
 
-def read_numbers(columns: Sequence[Column], table: Table, reading: Reading) -> Floats:
+def read_numbers(columns: Sequence[DataColumn], table: DataTable, reading: Reading) -> Floats:
     """The columns side by side. A missing value becomes NaN, and is refused if its set is used."""
     plain = [
         None
@@ -87,14 +89,14 @@ def read_numbers(columns: Sequence[Column], table: Table, reading: Reading) -> F
     return np.column_stack([numbers for numbers in plain if numbers is not None])
 
 
-def _text_cells(columns: Sequence[Column]) -> Iterator[tuple[int, str]]:
+def _text_cells(columns: Sequence[DataColumn]) -> Iterator[tuple[int, str]]:
     texts = [column.values for column in columns if column.values.dtype == object]
     for row, cells in enumerate(zip(*texts, strict=True)):
         for cell in cells:
             yield row, cell
 
 
-def _parsed(column: Column, decimal: str, table: Table, reading: Reading) -> Floats:
+def _parsed(column: DataColumn, decimal: str, table: DataTable, reading: Reading) -> Floats:
     numbers = np.empty(len(column.values))
     for row, cell in enumerate(column.values):
         number = parse(cell, decimal)
@@ -107,3 +109,84 @@ def _parsed(column: Column, decimal: str, table: Table, reading: Reading) -> Flo
             )
         numbers[row] = np.nan if number is None else number
     return numbers
+
+
+def list_elements(
+    features: Sequence[DataColumn], table: DataTable, reading: Reading
+) -> tuple[Floats, Ints, tuple[str, ...]]:
+    """The elements that the rows list, the table row of each, and the features' names."""
+    sizes = features[0].sizes
+    assert sizes is not None
+    for column in features:
+        assert column.sizes is not None
+        if not np.array_equal(column.sizes, sizes):
+            row = int(np.argmax(column.sizes != sizes))
+            raise reading.error(
+                f"{table.place(row)} lists {sizes[row]} items in {features[0].name} and {column.sizes[row]} "
+                f"in {column.name}. Name the columns that describe the same elements with --columns."
+            )
+    rows = np.column_stack([column.values for column in features])
+    names = tuple(name for column in features for name in column.fields or (column.name,))
+    return rows, np.repeat(np.arange(len(sizes)), sizes), names if len(names) == rows.shape[1] else ()
+
+
+def vectors_of(column: DataColumn, table: DataTable, reading: Reading) -> Floats:
+    """A column of equally long lists, as an array with one entry per row."""
+    assert column.sizes is not None
+    if np.ptp(column.sizes) > 0:
+        row = int(np.argmax(column.sizes != column.sizes[0]))
+        raise reading.error(
+            f"{table.place(row)} has {column.sizes[row]} numbers in {column.name}, and {table.place(0)} has "
+            f"{column.sizes[0]}. Give every row the same number."
+        )
+    return column.values.reshape(table.length, column.sizes[0], *column.values.shape[1:])
+
+
+def padding_columns(columns: Sequence[DataColumn], reading: Reading) -> dict[DataColumn, str]:
+    """The columns that say which elements are real, each with its role."""
+    inputs = {one.name: one.role for one in reading.hint.having("mask", "padding", "lengths")}
+    listed = any(column.sizes is not None for column in columns)
+    # As in an .npz, `mask` has the model's polarity only beside arrays named after its inputs.
+    named = {one.name for one in reading.hint.having("set")} <= {column.name for column in columns}
+    known = {**MASK_ROLES, **inputs} if named else {**inputs, **MASK_ROLES}
+    roles = {column: known.get(column.name, known.get(column.key)) for column in columns}
+    # Beside plain columns, or as a list itself, `length` is a feature.
+    return {
+        column: role
+        for column, role in roles.items()
+        if role and (role != "lengths" or (listed and column.sizes is None and column.key != "length"))
+    }
+
+
+def real_elements(
+    markers: Mapping[DataColumn, str], table_rows: Ints, table: DataTable, reading: Reading
+) -> Bools:
+    """Whether each element is real. `table_rows` gives each element's row of the table."""
+    sizes = np.bincount(table_rows, minlength=table.length)
+    real = np.ones(len(table_rows), dtype=bool)
+    for column, role in markers.items():
+        if role == "lengths":
+            lengths = read_numbers([column], table, reading)[:, 0]
+            fits = (lengths >= 0) & (lengths <= sizes)
+            if not fits.all():
+                row = int(np.argmin(fits))
+                raise reading.error(
+                    f"{table.place(row)} has {column.name} {lengths[row]:g}, and lists {sizes[row]} "
+                    "elements. Correct it."
+                )
+            real &= np.arange(len(real)) - offsets_of(sizes)[table_rows] < lengths[table_rows]
+        else:
+            real &= _mask(column, sizes, reading) == (role == "mask")
+    return real
+
+
+def _mask(column: DataColumn, sizes: Ints, reading: Reading) -> Bools:
+    if column.sizes is None:
+        values = np.repeat([_TRUTH.get(text.casefold(), np.nan) for text in column.texts()], sizes)
+    else:
+        values = column.values if np.array_equal(column.sizes, sizes) else np.array([np.nan])
+    if values.ndim > 1 or not np.isin(values, (0, 1)).all():
+        raise reading.error(
+            f"column {column.name} is a mask, and needs a 0 or 1 for every element. Correct or rename it."
+        )
+    return np.asarray(values == 1)

@@ -10,12 +10,11 @@ import numpy as np
 
 from setaudit.data.columns import AXES
 from setaudit.data.memory import from_memory
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, read_text, tidy
 from setaudit.data.stored import Stored
 from setaudit.data.tables.long import long_form
 from setaudit.data.tables.sniff import is_comment
-from setaudit.data.tables.table import Column, Table
-from setaudit.data.text import read_text, tidy
+from setaudit.data.tables.table import DataColumn, DataTable
 
 Place = Callable[[int], str]
 _MAX_DEPTH_OF_SET = 2
@@ -38,7 +37,7 @@ def read_json(reading: Reading) -> Stored:
     columns = [
         _column(tidy(name), [record.get(name) for record in records], place, reading) for name in names
     ]
-    return long_form(Table(columns, len(records), place), reading)
+    return long_form(DataTable(columns, len(records), place), reading)
 
 
 def _records(text: str, reading: Reading) -> tuple[list[Any], Place]:
@@ -84,17 +83,17 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def _column(name: str, cells: Sequence[Any], place: Place, reading: Reading) -> Column:
+def _column(name: str, cells: Sequence[Any], place: Place, reading: Reading) -> DataColumn:
     first = next((cell[0] for cell in cells if isinstance(cell, list) and cell), "")
     if not isinstance(first, str):
         return _list_column(name, cells, first, place, reading)
     if all(isinstance(cell, float) for cell in cells):
-        return Column(name, np.array(cells))
+        return DataColumn(name, np.array(cells))
     texts = ["" if cell is None else str(int(cell) if isinstance(cell, bool) else cell) for cell in cells]
-    return Column(name, np.array(texts, dtype=object))
+    return DataColumn(name, np.array(texts, dtype=object))
 
 
-def _list_column(name: str, cells: Sequence[Any], first: Any, place: Place, reading: Reading) -> Column:
+def _list_column(name: str, cells: Sequence[Any], first: Any, place: Place, reading: Reading) -> DataColumn:
     fields: tuple[str, ...] = ()
     if isinstance(first, dict):
         numeric = [key for key, value in first.items() if isinstance(value, int | float)]
@@ -111,4 +110,4 @@ def _list_column(name: str, cells: Sequence[Any], first: Any, place: Place, read
             items = f"elements of {shape[0]} numbers each" if shape else "numbers"
             raise reading.error(f"{place(row)}: {name} is not a list of {items}, as elsewhere. Correct it.")
         arrays.append(array)
-    return Column(name, np.concatenate(arrays), np.array([len(array) for array in arrays]), fields)
+    return DataColumn(name, np.concatenate(arrays), np.array([len(array) for array in arrays]), fields)

@@ -1,24 +1,75 @@
-"""Groups a table's rows into sets, whether a row holds one element or lists of them."""
+"""RowGroups a table's rows into sets, and finds the columns that describe a whole set."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from setaudit.arrays import Floats
+from setaudit.arrays import Floats, Ints
 from setaudit.data.columns import AXES, NORMALS
 from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Stored, offsets_of, ragged
-from setaudit.data.tables.attributes import attributes
-from setaudit.data.tables.features import feature_columns, read_numbers
-from setaudit.data.tables.groups import Groups, groups_by, one_group
-from setaudit.data.tables.lists import list_elements, vectors_of
-from setaudit.data.tables.padding import padding_columns, real_elements
-from setaudit.data.tables.table import Column, Table
+from setaudit.data.stored import LazyArray, Stored, offsets_of, ragged
+from setaudit.data.tables.features import (
+    feature_columns,
+    is_identifier,
+    is_index,
+    list_elements,
+    padding_columns,
+    read_numbers,
+    real_elements,
+    vectors_of,
+)
+from setaudit.data.tables.table import DataColumn, DataTable, floats_of
+
+_GROUPING = ("set", "bag", "cloud", "event", "frame", "group", "jet", "molecule", "sample", "shape")
+_UNGROUPED = "Name the column that groups rows with --set-column, or the features of one set with --columns"
 
 
-def long_form(table: Table, reading: Reading, scan: bool = False) -> Stored:
+@dataclass(frozen=True)
+class RowGroups:
+    owners: Ints
+    """The set of each table row."""
+    names: list[str] | None
+
+    @property
+    def count(self) -> int:
+        return int(self.owners.max()) + 1
+
+
+def groups_by(column: DataColumn, table: DataTable, reading: Reading) -> RowGroups:
+    """Sets in the order stored; interleaved ones in the order of their numbers, if they have numbers."""
+    if column.sizes is not None:
+        raise reading.error(f"column {column.name} holds lists. Give each row one id.")
+    texts = column.texts().tolist()
+    if "" in texts:
+        raise reading.error(f"{table.place(texts.index(''))} has no {column.name}. Fill it in on every row.")
+    names = list(dict.fromkeys(texts))
+    runs = 1 + sum(before != after for before, after in pairwise(texts))
+    if runs > len(names) and all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names):
+        names.sort(key=int)
+    numbers = {name: number for number, name in enumerate(names)}
+    return RowGroups(np.array([numbers[text] for text in texts]), names)
+
+
+def one_group(table: DataTable, free: Sequence[DataColumn], reading: Reading) -> RowGroups:
+    """All rows as one set, unless a column looks as if it groups them."""
+    for column in free if reading.options.columns is None else ():
+        grouping = column.sizes is None and (is_identifier(column) or column.key in _GROUPING)
+        if grouping and 1 < len(set(column.texts())) < table.length:
+            raise reading.error(
+                f"has no set_id column, and {column.name!r} looks like one. Pass it as --set-column; "
+                "or, if the table is one set, name its features with --columns."
+            )
+    return RowGroups(np.zeros(table.length, dtype=np.int64), None)
+
+
+def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
     """The sets of a table. With `scan`, columns beyond x, y and z are used only on request."""
     roles = table.roles(reading)
     context = {one.name for one in reading.hint.having("context")}
@@ -30,7 +81,7 @@ def long_form(table: Table, reading: Reading, scan: bool = False) -> Stored:
     )
     groups = groups_by(roles["set"], table, reading) if "set" in roles else None
     if _rows_are_sets(features, groups, reading):
-        groups = groups or Groups(np.arange(table.length), None)
+        groups = groups or RowGroups(np.arange(table.length), None)
         rows, table_rows, names = list_elements(features, table, reading)
     else:
         groups = groups or one_group(table, free, reading)
@@ -57,7 +108,7 @@ def long_form(table: Table, reading: Reading, scan: bool = False) -> Stored:
     )
 
 
-def _rows_are_sets(features: Sequence[Column], groups: Groups | None, reading: Reading) -> bool:
+def _rows_are_sets(features: Sequence[DataColumn], groups: RowGroups | None, reading: Reading) -> bool:
     """Whether list cells hold a set's elements, and not one element's features."""
     if any(column.sizes is None for column in features):
         return False
@@ -71,7 +122,7 @@ def _rows_are_sets(features: Sequence[Column], groups: Groups | None, reading: R
 
 
 def _row_elements(
-    features: Sequence[Column], table: Table, reading: Reading
+    features: Sequence[DataColumn], table: DataTable, reading: Reading
 ) -> tuple[Floats, tuple[str, ...]]:
     if all(column.sizes is None for column in features):
         return read_numbers(features, table, reading), tuple(column.name for column in features)
@@ -91,7 +142,7 @@ def _usual(
         if width == 6 and len(rows) > 0 and _mostly_unit(rows[:, 3:]):
             return AXES + NORMALS, (0, 1, 2)
         return names, (0, 1, 2) if scan and width > 3 else None
-    axes = tuple(index for index, name in enumerate(names) if Column(name, rows).key in AXES)
+    axes = tuple(index for index, name in enumerate(names) if DataColumn(name, rows).key in AXES)
     if len(axes) < width and scan and len(axes) == 3:
         return names, axes
     if names and len(axes) < width:
@@ -105,3 +156,88 @@ def _mostly_unit(vectors: Floats) -> bool:
     """Whether these are normals, of which degenerate faces leave a few at zero."""
     lengths = np.linalg.norm(np.clip(vectors, -2, 2), axis=1)
     return bool(np.mean(np.abs(lengths - 1) < 0.01) >= 0.9)
+
+
+def attributes(
+    roles: dict[str, DataColumn],
+    others: Sequence[DataColumn],
+    groups: RowGroups,
+    table: DataTable,
+    reading: Reading,
+) -> dict[str, LazyArray]:
+    arrays: dict[str, NDArray[Any]] = {}
+    unused = []
+    for column in others:
+        values = None if is_index(column) else _extra(column, groups, table, reading)
+        if values is not None and column.name not in ("labels", "targets", "split"):
+            arrays[column.name] = values
+        if values is None or column.numeric:
+            unused.append(column.name or "the unnamed index")
+    if unused and reading.options.columns is None:
+        reading.note(f"These columns were not used as features: {listing(unused)}.")
+    for role, column in roles.items():
+        if column.sizes is not None:
+            arrays[role] = _role_vectors(column, groups, table, reading)
+        elif not any(column.texts()):
+            reading.note(f"The column {column.name} is empty.")
+        elif groups.count == 1 and reading.options.columns and _set_values(column, groups)[1] is not None:
+            reading.note(
+                f"The column {column.name} differs between the rows of the one set, and was not used."
+            )
+        elif role != "set":
+            arrays[role] = _role_values(role, column, groups, table, reading)
+    return {name: LazyArray.of(array) for name, array in arrays.items()}
+
+
+def _set_values(column: DataColumn, groups: RowGroups) -> tuple[NDArray[Any], int | None]:
+    """Each set's first filled cell, and a row that disagrees with its set's, if there is one."""
+    if column.values.dtype == object:
+        cells = column.texts()
+        filled = np.flatnonzero(cells != "")
+    else:
+        cells = column.values
+        filled = np.flatnonzero(cells == cells)
+    source = np.unique(groups.owners, return_index=True)[1]
+    owners, first = np.unique(groups.owners[filled], return_index=True)
+    source[owners] = filled[first]
+    differing = filled[cells[filled] != cells[source][groups.owners[filled]]]
+    return cells[source], int(differing[0]) if len(differing) else None
+
+
+def _role_values(
+    role: str, column: DataColumn, groups: RowGroups, table: DataTable, reading: Reading
+) -> NDArray[Any]:
+    if role == "targets":
+        column = DataColumn(column.name, read_numbers([column], table, reading)[:, 0])
+    values, row = _set_values(column, groups)
+    if row is not None:
+        remedy = "Give each set one" if groups.names else _UNGROUPED
+        raise reading.error(
+            f"{table.place(row)} has the {column.name} {str(column.values[row])[:60]!r}, and an earlier "
+            f"row of its set has {str(values[groups.owners[row]])[:60]!r}. {remedy}."
+        )
+    if role == "targets":
+        return values
+    return DataColumn(column.name, values).texts().astype(str)
+
+
+def _role_vectors(column: DataColumn, groups: RowGroups, table: DataTable, reading: Reading) -> Floats:
+    vectors = vectors_of(column, table, reading)
+    values = vectors[np.unique(groups.owners, return_index=True)[1]]
+    if not np.array_equal(values[groups.owners], vectors, equal_nan=True):
+        raise reading.error(
+            f"column {column.name} differs between the rows of a set. Give each set one value."
+        )
+    return values
+
+
+def _extra(column: DataColumn, groups: RowGroups, table: DataTable, reading: Reading) -> NDArray[Any] | None:
+    """The column's value for each set, if it has just one."""
+    if column.sizes is not None:
+        context = any(one.name == column.name for one in reading.hint.having("context"))
+        return _role_vectors(column, groups, table, reading) if context else None
+    values, row = _set_values(column, groups)
+    if row is not None:
+        return None
+    numbers = floats_of(values) if values.dtype == object else values
+    return values.astype(str) if numbers is None else numbers

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.data.reading import Reading
+from setaudit.data.reading import Reading, tidy
 from setaudit.data.stored import Stored
 from setaudit.data.tables.long import long_form
-from setaudit.data.tables.table import Column, Table
-from setaudit.data.text import tidy
+from setaudit.data.tables.table import DataColumn, DataTable
 from setaudit.errors import require
 
 
@@ -28,7 +27,7 @@ def read_parquet(reading: Reading) -> Stored:
             _column(tidy(name), values.combine_chunks(), reading)
             for name, values in zip(table.column_names, table.columns, strict=True)
         ]
-    return long_form(Table(columns, table.num_rows, lambda row: f"table row {row}"), reading)
+    return long_form(DataTable(columns, table.num_rows, lambda row: f"table row {row}"), reading)
 
 
 def _unpacked_bytes(metadata: Any) -> int:
@@ -37,14 +36,14 @@ def _unpacked_bytes(metadata: Any) -> int:
     return sum(max(8 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
 
 
-def _column(name: str, array: Any, reading: Reading) -> Column:
+def _column(name: str, array: Any, reading: Reading) -> DataColumn:
     array = getattr(array, "storage", array)
     if _is_list(array) and (items := _items(name, array.flatten(), reading)) is not None:
-        return Column(name, items[0], _lengths(array), items[1])
+        return DataColumn(name, items[0], _lengths(array), items[1])
     if _is_number(array) and array.null_count == 0:
         values = array.to_numpy(zero_copy_only=False)
-        return Column(name, values.astype(np.float64) if values.dtype == object else values)
-    return Column(name, np.array([_text(cell) for cell in array.to_pylist()], dtype=object))
+        return DataColumn(name, values.astype(np.float64) if values.dtype == object else values)
+    return DataColumn(name, np.array([_text(cell) for cell in array.to_pylist()], dtype=object))
 
 
 def _items(name: str, items: Any, reading: Reading) -> tuple[Floats, tuple[str, ...]] | None:

@@ -11,8 +11,7 @@ from itertools import islice
 
 from setaudit.data.columns import key_of
 from setaudit.data.reading import Reading
-from setaudit.data.tables.numbers import is_missing, is_number
-from setaudit.data.tables.table import ROLE_NAMES
+from setaudit.data.tables.table import ROLE_NAMES, is_missing, is_number
 
 COMMENTS = ("#", "//", "%", "```")
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -23,7 +22,7 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Shape:
+class TextLayout:
     separator: str
     """A space stands for any run of spaces and tabs."""
     header: list[str] | None
@@ -49,7 +48,7 @@ def split_rows(lines: Sequence[str], separator: str, start: int = 0) -> Iterator
         number = start + reader.line_num + 1
 
 
-def sniff(lines: Sequence[str], reading: Reading) -> Shape:
+def sniff(lines: Sequence[str], reading: Reading) -> TextLayout:
     declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)
     start = 1 if declared else 0
     separator = declared[1] if declared and declared[1] in _SEPARATORS else find_separator(lines)
@@ -65,8 +64,8 @@ def sniff(lines: Sequence[str], reading: Reading) -> Shape:
     inside = lines[rows[first if header is None else header][0] :]
     reading.tally("Comment lines skipped among the data", sum(map(is_comment, inside)))
     if header is None:
-        return Shape(separator, _commented_header(lines, rows[first], separator), rows[first])
-    return Shape(separator, _with_row_names(rows[header][1], rows[first:], separator), rows[first])
+        return TextLayout(separator, _commented_header(lines, rows[first], separator), rows[first])
+    return TextLayout(separator, _with_row_names(rows[header][1], rows[first:], separator), rows[first])
 
 
 def find_separator(lines: Sequence[str]) -> str:

@@ -1,9 +1,10 @@
-"""A table as its readers return it, and the meaning of its columns' names."""
+"""A table as its readers return it: the meaning of its columns' names, and numbers as people type them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,7 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Floats, Ints
 from setaudit.data.columns import AXES, find_columns, key_of
-from setaudit.data.reading import Reading
-from setaudit.data.tables.numbers import is_missing, meant_as_number
-from setaudit.data.text import tidy
+from setaudit.data.reading import Reading, tidy
 
 ROLE_NAMES = {
     "set": ("set_id", "setid"),
@@ -23,10 +22,19 @@ ROLE_NAMES = {
     "split": ("split",),
 }
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"})
+
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_STYLES = {
+    "point": re.compile(rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[, ']\d{{3}})+|\d+)(?:\.\d*)?|\.\d+){_EXPONENT}"),
+    "comma": re.compile(rf"[+-]?(?:[1-9]\d{{0,2}}(?:[. ']\d{{3}})+|\d+)(?:,\d+)?{_EXPONENT}"),
+}
+_SPECIAL = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[$€£(]?[+-]?\d[\d.,]* ?[^\d\s]{0,4}")
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class DataColumn:
     name: str
     values: NDArray[Any]
     """Numbers, or an object array of text. For a column of lists, every list's items, one row each."""
@@ -57,19 +65,19 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
-    columns: Sequence[Column]
+class DataTable:
+    columns: Sequence[DataColumn]
     length: int
     place: Callable[[int], str]
     """Names a row for a message: its line or record."""
     named: bool = True
     """Whether the file names its columns."""
 
-    def choose(self, wanted: str, reading: Reading) -> list[Column]:
+    def choose(self, wanted: str, reading: Reading) -> list[DataColumn]:
         names = [column.name for column in self.columns]
         return [self.columns[index] for index in find_columns(wanted, names, len(names), reading)]
 
-    def roles(self, reading: Reading) -> dict[str, Column]:
+    def roles(self, reading: Reading) -> dict[str, DataColumn]:
         """The columns that are not features, by role."""
         options = reading.options
         label_column = options.label_column if options.labels is None else None
@@ -102,3 +110,45 @@ def _as_text(cell: Any) -> str:
     text = "" if cell != cell else tidy(str(cell))
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
+
+
+def parse(cell: str, decimal: str) -> float | None:
+    """The cell's number under this decimal mark, or None if it is not one."""
+    text = cell.strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if _SPECIAL.fullmatch(text):
+        return float(text)
+    if not _STYLES[decimal].fullmatch(text):
+        return None
+    text = text.replace(" ", "").replace("'", "")
+    return float(text.replace(",", "") if decimal == "point" else text.replace(".", "").replace(",", "."))
+
+
+def is_number(cell: str) -> bool:
+    return parse(cell, "point") is not None or parse(cell, "comma") is not None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in MISSING
+
+
+def meant_as_number(cell: str) -> bool:
+    """A number, or one with a unit or in brackets, which has to be refused and not taken for text."""
+    return is_number(cell) or _WITH_UNIT.fullmatch(cell.strip()) is not None
+
+
+def decimal_mark(cells: Iterable[tuple[int, str]], place: Callable[[int], str], reading: Reading) -> str:
+    """The one decimal mark that fits every (row, cell). Asks if the cells fit both and differ."""
+    if reading.options.decimal is not None:
+        return reading.options.decimal
+    unclear = None
+    for row, cell in cells:
+        point, comma = parse(cell, "point"), parse(cell, "comma")
+        if (point is None) != (comma is None):
+            return "point" if comma is None else "comma"
+        if unclear is None and point is not None and "," in cell:
+            unclear = f"{place(row)}: {cell.strip()!r} could be {comma:g} or {point:g}."
+    if unclear is not None:
+        raise reading.error(f"{unclear} Pass --decimal comma or --decimal point.")
+    return "point"

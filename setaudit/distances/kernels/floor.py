@@ -1,4 +1,4 @@
-"""The lower bound of `distances.floors`, on matrices that are already in the buffer."""
+"""The lower bound of `distances.single.floor`, on matrices that are already in the buffer."""
 
 import numpy as np
 

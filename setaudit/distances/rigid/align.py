@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from setaudit.arrays import Floats, Ints
-from setaudit.distances.rigid import exhaustive
+from setaudit.distances.rigid import optimal
 from setaudit.distances.rigid.fit import fit_orders, match, principal_frame
 from setaudit.distances.rigid.gromov import gromov_cost, improve_order, shuffled_starts
 from setaudit.distances.rigid.lower import procrustes_from_profiles, procrustes_from_spectra, profile_bound
 from setaudit.distances.rigid.multistart import SCREEN_SIZE, descend, gromov_wasserstein_order, search_order
-from setaudit.distances.rigid.planar import best_planar_order
 from setaudit.errors import InputError
 from setaudit.options.common import RIGID_METRICS
 
@@ -125,11 +124,11 @@ def _optimal_order(x: Floats, y: Floats, proper: bool) -> Ints | None:
     if dim == 1:
         orders = np.array([match(x, sign * y) for sign in (1, -1)])
         return orders[fit_orders(x, y, orders, proper)[1].argmin()]
-    if size <= (exhaustive.MAX_SIZE if dim > 2 else 6):
-        return exhaustive.best_procrustes_order(x, y, proper)
+    if size <= (optimal.MAX_SIZE if dim > 2 else 6):
+        return optimal.best_procrustes_order(x, y, proper)
     if dim == 2:
         # Descent compares residuals, so it settles ties that are too close for |z| to show.
-        return descend(x, y, best_planar_order(x, y, proper), proper)
+        return descend(x, y, optimal.best_planar_order(x, y, proper), proper)
     return None
 
 
@@ -140,8 +139,8 @@ def _gromov(x: Floats, y: Floats, noise: float) -> tuple[Ints, float, float]:
     def cost(order: Ints) -> float:
         return gromov_cost(within_x, within_y, order)
 
-    if len(x) <= exhaustive.MAX_SIZE:
-        order = exhaustive.best_gromov_order(within_x, within_y)
+    if len(x) <= optimal.MAX_SIZE:
+        order = optimal.best_gromov_order(within_x, within_y)
         return order, cost(order), np.inf
 
     profiles = profile_bound(within_x, within_y, "cityblock")
