@@ -1,10 +1,11 @@
 """A bound for one metric and one size regime, or the reason why there is none."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from setaudit.arrays import Floats
 from setaudit.network.interval import Sizes
 from setaudit.proofs.graph.site import Cause
 from setaudit.threats.domain import Domain
@@ -56,8 +57,20 @@ class LayerGain:
     factor: float
 
 
+@dataclass(frozen=True)
+class Condition:
+    """An assumption of a bound that one set can be tested against."""
+
+    kind: Literal["size", "box", "mask"]
+    text: str
+    holds: Callable[[Floats], bool] = field(compare=False, repr=False)
+    """Takes the set's elements `[n, dim]`, as the model sees them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Proof:
+    """The bound of one cell with all that it rests on, or why there is none."""
+
     metric: str
     sizes: Regime
     size: int | None
@@ -65,6 +78,8 @@ class Proof:
     spectral: float | None = None
     """The product of spectral norms, where that gives a bound for all elements."""
     assumptions: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    """Those assumptions that data can contradict. The sizes of the cell come on top."""
     reason: str | None = None
     """Why `upper` is None."""
     cause: Cause | None = None

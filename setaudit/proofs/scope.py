@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from setaudit.arrays import Floats
 from setaudit.figures import counted
 from setaudit.model.structure.findings import jumping_nodes
 from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
+from setaudit.network.backend import NUMPY
+from setaudit.network.evaluate import Run, evaluate_nodes
 from setaudit.proofs.graph.site import Cause, label
-from setaudit.proofs.proof import METRIC_NAMES, Cell, cells_of
+from setaudit.proofs.proof import METRIC_NAMES, Cell, Condition, cells_of
 from setaudit.threats.domain import Box, Domain
 
 _LISTED = 3
@@ -50,11 +55,19 @@ def _obstacle(why: str, names: list[str]) -> str:
     return f"Node '{names[0]}' {why}{others}."
 
 
-def assumptions_of(structure: Structure, box: Box | None) -> tuple[str, ...]:
-    """What a proof takes for granted, beyond the sizes of its cell."""
-    found = list(structure.assumptions)
+def conditions_of(structure: Structure, box: Box | None) -> tuple[Condition, ...]:
+    """What a proof on `box` asks of each set, beyond the sizes of its cell."""
+    found, least = [], structure.least_size
+    if least > 1:
+        found.append(Condition("size", f"sets have at least {least} elements", lambda one: len(one) >= least))
+    if mask := structure.derived_mask:
+
+        def keeps_all(points: Floats) -> bool:
+            return bool(np.all(evaluate_nodes([mask.node], Run(NUMPY, points[None]))[0] == mask.real))
+
+        found.append(Condition("mask", f"the mask at node {mask.node.name} keeps every element", keeps_all))
     if box is not None:
         uniform = len(set(box.low)) == len(set(box.high)) == 1
         limits = f"[{box.low[0]:g}, {box.high[0]:g}]" if uniform else "its range of the box"
-        found.append(f"every feature lies in {limits}")
+        found.append(Condition("box", f"every feature lies in {limits}", box.contains))
     return tuple(found)

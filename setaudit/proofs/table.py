@@ -14,7 +14,7 @@ from setaudit.proofs.consequences import Implied, implied
 from setaudit.proofs.graph.prove import CHAINS, NORMS, PAPER, Outcome, graph_bound
 from setaudit.proofs.graph.site import label
 from setaudit.proofs.proof import Cell, LayerGain, Proof
-from setaudit.proofs.scope import assumptions_of, refusal, table_cells
+from setaudit.proofs.scope import conditions_of, refusal, table_cells
 from setaudit.threats.domain import Box, Domain
 from setaudit.tuning.chain.prove import chain_bound
 
@@ -129,6 +129,8 @@ class _Table:
 
     def proved(self, cell: Cell, found: Implied, route: Route, spectral: Implied | None) -> Proof:
         box = self.box if route.on_box or found.needs_box else None
+        conditions = conditions_of(self.structure, box)
+        of_box = [one.text for one in conditions if one.kind == "box"]
         certificate = {
             "method": route.method,
             "source": found.source._asdict(),
@@ -140,7 +142,8 @@ class _Table:
             self._blank(cell),
             upper=float(found.upper),
             spectral=None if spectral is None else float(spectral.upper),
-            assumptions=tuple(dict.fromkeys(assumptions_of(self.structure, box) + route.assumptions)),
+            assumptions=tuple(dict.fromkeys([*self.structure.assumptions, *of_box, *route.assumptions])),
+            conditions=conditions,
             method=route.method,
             certificate=certificate,
             layers=self._layers(cell) or self._layers(found.source),

@@ -9,10 +9,12 @@ from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
 from setaudit.network.functions import FUNCTIONS
 from setaudit.network.network import SetNet, make, spread
-from setaudit.proofs.certify.certifier import Certifier, Subject
-from setaudit.proofs.certify.edits import Cells
-from setaudit.proofs.certify.lower import NoCertificate, lower, simplify
-from setaudit.proofs.certify.threats import Edited, Moved
+from setaudit.network.rewrite.passes import cheapest, lower
+from setaudit.proofs.certify.certifier import Certifier, NoCertificate, SetClaim
+from setaudit.proofs.certify.edits import Grid
+from setaudit.threats.domain import Domain
+from setaudit.threats.threat import Edit, Move
+from setaudit.tuning.slopes import tighten
 from tests.support.chains import RELU, affine, cube, dense, distance, elements, pooled
 from tests.support.perturb import ACTIVATIONS, FED_BACK, GRAPHS, activation, deep_set, graph
 
@@ -26,7 +28,9 @@ def margins(net, sets, prediction):
 
 
 def subject_of(net, points, clearance=0.0):
-    return Subject(points, int(evaluate(net, points[None]).argmax()), clearance)
+    classes, kept = np.eye(net.output.width), int(evaluate(net, points[None]).argmax())
+    rows = np.delete(classes[kept] - classes, kept, axis=0)
+    return SetClaim(points, rows, np.full(len(rows), clearance))
 
 
 def least_moved(net, subject, radius, random):
@@ -35,7 +39,7 @@ def least_moved(net, subject, radius, random):
     for spread_ in np.geomspace(2, 0.02, 12):
         steps = best + spread_ * random.normal(size=(96, *best.shape))
         steps /= np.maximum(np.linalg.norm(steps, axis=-1, keepdims=True), 1)
-        found = margins(net, subject.points + radius * SCALE * steps, subject.prediction)
+        found = margins(net, subject.points + radius * SCALE * steps, subject.rows[0].argmax())
         if found.min() < record:
             best, record = steps[found.argmin()], found.min()
     return record
@@ -49,7 +53,7 @@ def least_edited(net, subject, threat, new):
         for kept in itertools.combinations(range(len(points)), len(points) - threat.dropped)
         for added in itertools.combinations_with_replacement(points if threat.copies else new, threat.added)
     ]
-    return margins(net, sets, subject.prediction).min()
+    return margins(net, sets, subject.rows[0].argmax()).min()
 
 
 def grid(count):
@@ -61,10 +65,10 @@ def check_moves(net, random):
     certifier, subject = Certifier(net, SCALE, BOX), subject_of(net, random.normal(size=(4, 2)), 1e9)
     for radius in (0.5, 0.08, 1e-4):
         truth = least_moved(net, subject, radius, random)
-        quick = certifier.surplus(subject, Moved(radius)) + 1e9
+        quick = certifier.surplus(subject, Move(radius)) + 1e9
         assert quick <= truth + 1e-6
         for goal in (truth - 1e-3, truth + 1e-9):
-            tight = certifier.surplus(subject_of(net, subject.points, goal), Moved(radius), tight=True)
+            tight = certifier.surplus(subject_of(net, subject.points, goal), Move(radius), tighten)
             assert tight + goal <= truth + 1e-12
     assert quick > truth - 0.02
 
@@ -89,7 +93,7 @@ def test_moves_are_sound_through_graphs(name):
     random = np.random.default_rng(1)
     net = graph(name, random)
     sets = random.normal(size=(3, 5, 2))
-    for rewrite in (lower, simplify):
+    for rewrite in (lower, cheapest):
         np.testing.assert_allclose(evaluate(rewrite(net), sets), evaluate(net, sets), atol=1e-10)
     check_moves(net, random)
 
@@ -100,7 +104,7 @@ def test_moves_are_sound_on_random_networks_with_ties(seed):
     net = deep_set(random, ["max", "min", "sum"][seed % 3])
     points = random.normal(size=(1 + seed % 4, 2)).repeat(1 + seed % 3, axis=0)
     truth = least_moved(net, subject_of(net, points), 0.2, random)
-    assert Certifier(net, SCALE, BOX).surplus(subject_of(net, points, truth), Moved(0.2), tight=True) <= 1e-12
+    assert Certifier(net, SCALE, BOX).surplus(subject_of(net, points, truth), Move(0.2), tighten) <= 1e-12
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -109,9 +113,9 @@ def test_edits_are_sound_through_graphs(name, monkeypatch):
     random = np.random.default_rng(2)
     net = graph(name, random)
     points, certifier = random.normal(size=(5, 2)), Certifier(net, SCALE, BOX)
-    for threat in (Edited(0, 1), Edited(0, 2), Edited(2, 0), Edited(1, 1), Edited(0, 2, copies=True)):
+    for threat in (Edit(0, 1), Edit(0, 2), Edit(2, 0), Edit(1, 1), Edit(0, 2, copies=True)):
         truth = least_edited(net, subject_of(net, points), threat, grid(7))
-        for tight in (False, True):
+        for tight in (None, tighten):
             assert certifier.surplus(subject_of(net, points, truth), threat, tight) <= 1e-10
 
 
@@ -120,11 +124,11 @@ def test_a_linear_model_attains_the_bound_on_moves(pool, factor):
     net = pooled(2, [affine([[3, 8]])], pool, [affine([[0], [1]], [0, 50])])
     subject = subject_of(net, np.array([[0.0, 0], [1, 1], [-1, 0]]))
     clean = margins(net, subject.points[None], 1)[0]
-    assert Certifier(net, SCALE, BOX).surplus(subject, Moved(0.1)) == pytest.approx(clean - factor * 0.1 * 5)
+    assert Certifier(net, SCALE, BOX).surplus(subject, Move(0.1)) == pytest.approx(clean - factor * 0.1 * 5)
 
 
 @pytest.mark.parametrize("pool", ["sum", "mean", "max"])
-@pytest.mark.parametrize("threat", [Edited(0, 2), Edited(2, 0), Edited(1, 1), Edited(0, 1, copies=True)])
+@pytest.mark.parametrize("threat", [Edit(0, 2), Edit(2, 0), Edit(1, 1), Edit(0, 1, copies=True)])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_linear_model_attains_the_bound_on_edits(pool, threat, sign):
     net = pooled(2, [affine([[1, -2]])], pool, [affine([[0], [sign]], [0, 50])])
@@ -136,8 +140,8 @@ def test_a_linear_model_attains_the_bound_on_edits(pool, threat, sign):
 def test_tokens_stand_in_for_the_box():
     net = pooled(2, [affine([[1, -2]])], "mean", [affine([[0], [1]], [0, 50])])
     subject, tokens = subject_of(net, np.zeros((3, 2))), np.array([[0.5, 0.5], [-0.5, 0.0], [0.0, -1.0]])
-    truth = least_edited(net, subject, Edited(0, 1), tokens)
-    assert Certifier(net, SCALE, BOX, tokens).surplus(subject, Edited(0, 1)) == pytest.approx(truth)
+    truth = least_edited(net, subject, Edit(0, 1), tokens)
+    assert Certifier(net, SCALE, BOX, tokens).surplus(subject, Edit(0, 1)) == pytest.approx(truth)
 
 
 def test_tuning_proves_what_the_quick_bound_cannot():
@@ -146,8 +150,8 @@ def test_tuning_proves_what_the_quick_bound_cannot():
         random = np.random.default_rng(seed)
         net = deep_set(random)
         certifier, points = Certifier(net, SCALE, BOX), random.normal(size=(6, 2))
-        quick = certifier.surplus(subject_of(net, points), Moved(0.5))
-        gains.append(certifier.surplus(subject_of(net, points, quick + 1e-3), Moved(0.5), tight=True))
+        quick = certifier.surplus(subject_of(net, points), Move(0.5))
+        gains.append(certifier.surplus(subject_of(net, points, quick + 1e-3), Move(0.5), tighten))
     assert np.count_nonzero(np.array(gains) > 0) >= 5
 
 
@@ -161,9 +165,9 @@ def test_the_radius_of_a_linear_model_is_found_from_any_guess(guess):
 def test_a_pole_in_reach_certifies_nothing():
     net = pooled(2, [activation("power", -1.0)], "mean", [affine([[0, 0], [1, 1]])])
     certifier, subject = Certifier(net, SCALE, BOX), subject_of(net, np.ones((2, 2)))
-    assert certifier.surplus(subject, Moved(0.1)) > 0
-    assert certifier.surplus(subject, Moved(1.5), tight=True) == -np.inf
-    assert certifier.surplus(subject, Edited(0, 1), tight=True) == -np.inf
+    assert certifier.surplus(subject, Move(0.1)) > 0
+    assert certifier.surplus(subject, Move(1.5), tighten) == -np.inf
+    assert certifier.surplus(subject, Edit(0, 1), tighten) == -np.inf
 
 
 def test_what_has_no_relaxation_is_named():
@@ -174,23 +178,23 @@ def test_what_has_no_relaxation_is_named():
         with pytest.raises(NoCertificate, match=words):
             Certifier(SetNet(x, make(ops.Pool("max"), node)), SCALE, BOX)
     with pytest.raises(NoCertificate, match="fed back"):
-        Certifier(graph("centred", np.random.default_rng(0)), SCALE, BOX).check(Edited(0, 1), 5)
+        Certifier(graph("centred", np.random.default_rng(0)), SCALE, BOX).check(Edit(0, 1), 5)
 
 
 def test_cells_cover_the_box():
     box = cube(3, -1, 3)
-    cells = Cells.covering(box, 100)
+    cells = Grid.covering(box, 100)
     points = np.random.default_rng(0).uniform(-1, 3, (500, 3))
     inside = (np.abs(points[:, None] - cells.centres) <= cells.half_widths).all(axis=2)
     assert len(cells.centres) == 64 and (inside.sum(axis=1) == 1).all()
 
 
-@pytest.mark.parametrize("threat", [Edited(0, 2), Edited(2, 0), Edited(2, 2), Edited(0, 2, copies=True)])
+@pytest.mark.parametrize("threat", [Edit(0, 2), Edit(2, 0), Edit(2, 2), Edit(0, 2, copies=True)])
 def test_no_edit_goes_further_than_its_reach(threat):
     random = np.random.default_rng(0)
     for _ in range(10):
         points = random.normal(size=(4, 2))
         new = random.permutation(points if threat.copies else grid(2))[: threat.added]
         after = np.vstack([points[threat.dropped :], new])
-        for metric, reach in threat.reach(points, SCALE, BOX).items():
+        for metric, reach in threat.reach(points, Domain(box=BOX, scale=SCALE)).items():
             assert distance(points, after, metric) <= reach + 1e-9

@@ -7,7 +7,7 @@ from setaudit.distances.single import exact_distances
 from setaudit.model.structure.findings import least_size
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, evaluate, evaluate_nodes
-from setaudit.proofs.graph.simplify import simplified
+from setaudit.network.rewrite.passes import standard
 from tests.support.bounds import (
     LAYERS,
     METRICS,
@@ -71,4 +71,4 @@ def test_values_stay_in_their_ranges_and_respelling_keeps_them(seed):
     for node, value in zip(net.nodes, evaluate_nodes(net.nodes, Run(NUMPY, sets)), strict=True):
         slack = 1e-9 * (1 + np.abs(value))
         assert np.all((value >= ranges[node].low - slack) & (value <= ranges[node].high + slack)), node
-    assert evaluate(simplified(net), sets) == pytest.approx(evaluate(net, sets), rel=1e-8, abs=1e-10)
+    assert evaluate(standard(net), sets) == pytest.approx(evaluate(net, sets), rel=1e-8, abs=1e-10)

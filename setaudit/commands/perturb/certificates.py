@@ -1,23 +1,23 @@
 """Certifies sets against each row's threat, by the cheapest proof that works."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from setaudit import progress
-from setaudit.arrays import Bools, Floats
+from setaudit.arrays import Bools
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.margins import Margins
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Setting
 from setaudit.figures import counted
-from setaudit.proofs.certify.certifier import LEVELS, Certifier, Subject
-from setaudit.proofs.certify.lower import NoCertificate
-from setaudit.proofs.certify.threats import Edited, Moved, Threat
+from setaudit.proofs.certify.certifier import CELL_WORK, Certifier, NoCertificate, SetClaim, TooMuchWork
+from setaudit.threats.threat import Edit, Move, Threat
+from setaudit.tuning.slopes import tighten
 
 QUICK_WORK = 6e10
-"""Unless asked, propagation runs beside random attacks only if it takes fewer multiplications than this."""
+"""Unless a flag or a gate asks for it, propagation runs beside random attacks only below this much work."""
 _LARGEST_RADIUS = 1e12
 """Stands in for the radius of a prediction that nothing changes."""
 
@@ -29,9 +29,15 @@ class Certified:
     sets: Bools | None = None
     by_lipschitz: Bools | None = None
     reason: str | None = None
+    conditions: tuple[str, ...] = ()
+    """What the certificates take for granted, of each set both before and after it is changed."""
+    untried: Bools | None = None
+    """The sets that are neither certified nor broken, and for which some proof was not tried."""
 
 
 class Certificates:
+    """The certificates of one run. Each is tried by Lipschitz constants, then by bound propagation."""
+
     def __init__(self, setting: Setting, constants: Constants, rows: list[Row]) -> None:
         self._setting, self._constants = setting, constants
         self._searching = any(row.attack.search for row in rows)
@@ -45,8 +51,10 @@ class Certificates:
     def obstacle(self) -> str | None:
         """Why no set can be certified against anything."""
         setting, model = self._setting, self._setting.model
-        if not setting.task.classifies:
-            return f"A certificate keeps a class, and this output is read as {setting.task.kind}."
+        if not setting.output.classifies:
+            return f"A certificate keeps a class, and this output is read as {setting.output.task}."
+        if setting.output.per == "element":
+            return "A certificate keeps the class of a whole set, and this output has one for each element."
         if setting.options.certify == "none":
             return "Certificates were turned off with --certify none."
         if model.unprovable:
@@ -60,22 +68,23 @@ class Certificates:
         """Lipschitz radii, and with a `guess` to start from, those of propagation by bisection."""
         if self.obstacle or not self._setting.covered.any():
             return
-        propagates = guess is not None and self._why_no_propagation(Moved(1.0)) is None
-        self.has_radii = propagates or self._has_constants(Moved(1.0))
+        propagates = guess is not None and self._why_no_propagation(Move(1.0)) is None
+        self.has_radii = propagates or self._has_constants(Move(1.0))
         with progress.task("Certifying radii", len(self._positions)) as advance:
             for position in self._positions:
                 self.radii[position] = self._lipschitz_radius(position)
                 if guess is not None and propagates:
-                    lead = float(self.margins.leads(position, self.margins.scores).min())
-                    subject, known = self._subject(position, Moved(guess)), float(self.radii[position])
-                    self.radii[position] = self._certifier.radius(subject, lead, known, guess)
+                    lead = float(self.margins.leads(position, Move(guess)).min())
+                    claim, known = self._claim(position, Move(guess)), float(self.radii[position])
+                    self.radii[position] = self._certifier.radius(claim, lead, known, guess)
                 advance(1)
 
     def certify(self, threat: Threat, broken: Bools) -> Certified:
         """The slow proof is not tried on sets that are `broken`; the quick ones are, as a check on them."""
         if self.obstacle:
             return Certified(reason=self.obstacle)
-        reason = self._why_no_propagation(threat)
+        refusal = self._why_no_propagation(threat)
+        reason = refusal and str(refusal)
         if reason and not self._has_constants(threat):
             return Certified(reason=f"{reason} No Lipschitz bound applies either.")
         sizes = self._setting.sets.sizes.tolist()
@@ -87,14 +96,16 @@ class Certificates:
             for position in self._positions:
                 by_lipschitz[position] = self._by_lipschitz(position, threat)
                 safe[position] = by_lipschitz[position] or self._within_radius(position, threat)
-                if not safe[position] and not reason:
+                if not safe[position] and not refusal:
                     tight = self._level != "fast" and not broken[position]
                     safe[position] = self._by_propagation(position, threat, tight)
                 advance(1)
-        if isinstance(threat, Moved):
+        if isinstance(threat, Move):
             self.radii[safe], self.has_radii = np.maximum(self.radii[safe], threat.radius), True
         caveats = [reason and f"Only Lipschitz constants were used. {reason}", self._uncovered(covered)]
-        return Certified(safe, by_lipschitz, " ".join(filter(None, caveats)) or None)
+        untried = self._setting.right & ~safe & ~broken & (~covered | isinstance(refusal, TooMuchWork))
+        conditions = self._setting.model.structure.assumptions
+        return Certified(safe, by_lipschitz, " ".join(filter(None, caveats)) or None, conditions, untried)
 
     def _uncovered(self, covered: Bools) -> str | None:
         structure, left_out = self._setting.model.structure, np.count_nonzero(~covered & self._setting.finite)
@@ -105,8 +116,8 @@ class Certificates:
     def _lipschitz_radius(self, position: int) -> float:
         setting = self._setting
         points = setting.sets[position]
-        reach = Moved(1.0).reach(points, setting.space.scale, setting.space.box)
-        safe = self.margins.safe_distances(position, Moved(1.0))
+        reach = Move(1.0).reach(points, setting.domain)
+        safe = self.margins.safe_distances(position, Move(1.0))
         return min(max((safe[metric] / reach[metric] for metric in safe), default=0.0), _LARGEST_RADIUS)
 
     def _by_lipschitz(self, position: int, threat: Threat) -> bool:
@@ -115,7 +126,7 @@ class Certificates:
         if not self._applies(len(points), threat):
             return False
         safe = self.margins.safe_distances(position, threat)
-        reach = threat.reach(points, setting.space.scale, setting.space.box) if safe else {}
+        reach = threat.reach(points, setting.domain) if safe else {}
         return any(reach[metric] < distance for metric, distance in safe.items())
 
     def holds(self, position: int, threat: Threat) -> bool:
@@ -123,7 +134,7 @@ class Certificates:
         setting, size = self._setting, int(self._setting.sets.sizes[position])
         if self.obstacle or not (setting.right[position] and setting.covered[position]):
             return False
-        if isinstance(threat, Moved) and 0 < threat.radius <= self._lipschitz_radius(position) * (1 + 1e-6):
+        if isinstance(threat, Move) and 0 < threat.radius <= self._lipschitz_radius(position) * (1 + 1e-6):
             return True
         try:
             self._certifier.check(threat, size)
@@ -139,56 +150,58 @@ class Certificates:
         points = self._setting.sets[position]
         if not self._applies(len(points), threat):
             return False
-        subject, cases = self._subject(position, threat, leniency), [threat]
-        inside = self._setting.space.box.contains(points)
-        if isinstance(threat, Edited) and threat.dropped and threat.added and not inside:
+        claim, cases = self._claim(position, threat, leniency), [threat]
+        inside = self._setting.domain.region.contains(points)
+        if isinstance(threat, Edit) and threat.dropped and threat.added and not inside:
             # An element outside the box cannot replace itself, so fewer replacements are cases of their own.
-            cases = [Edited(count, count) for count in range(min(threat.added, len(points)), 0, -1)]
-        return all(self._certifier.surplus(subject, case, tight) > 0 for case in cases)
+            cases = [Edit(count, count) for count in range(min(threat.added, len(points)), 0, -1)]
+        tune = (
+            partial(tighten, level="exhaustive" if self._level == "exhaustive" else "tight")
+            if tight
+            else None
+        )
+        return all(self._certifier.surplus(claim, case, tune) > 0 for case in cases)
 
     def _within_radius(self, position: int, threat: Threat) -> bool:
-        return isinstance(threat, Moved) and 0 < threat.radius <= self.radii[position]
+        return isinstance(threat, Move) and 0 < threat.radius <= self.radii[position]
 
     def _applies(self, size: int, threat: Threat) -> bool:
         """Whether the set network is still the model at the size that the threat leads to."""
-        model, after = self._setting.model, threat.size_after(size)
+        model, after = self._setting.model, threat.size_after(size) or size
         fits = after >= model.structure.least_size and model.structure.only_size in (None, after)
         return fits and model.refusal(after) is None
 
     def _has_constants(self, threat: Threat) -> bool:
         sizes = np.unique(self._setting.sets.sizes).tolist()
-        return any(self._constants.between(size, threat.size_after(size)) for size in sizes)
+        return any(self._constants.between(size, threat.size_after(size) or size) for size in sizes)
 
     @property
     def _level(self) -> str:
         stated = self._setting.options.certify
         return stated if stated != "auto" else "tight" if self._searching else "fast"
 
-    def _why_no_propagation(self, threat: Threat) -> str | None:
-        sizes = self._setting.sets.sizes
+    def _why_no_propagation(self, threat: Threat) -> NoCertificate | None:
+        sizes, options = self._setting.sets.sizes, self._setting.options
         if self._level == "lipschitz":
-            return "Bound propagation was turned off with --certify lipschitz."
+            return NoCertificate("Bound propagation was turned off with --certify lipschitz.")
         try:
             self._certifier.check(threat, int(sizes.max()))
         except NoCertificate as error:
-            return str(error)
-        unasked = self._setting.options.certify == "auto" and not self._searching
-        if unasked and self._certifier.work(sizes) > QUICK_WORK:
-            return "Bound propagation would be slow on this much data. Pass --certify fast to run it."
+            return error
+        asked = options.certify != "auto" or self._searching or options.min_certified
+        if not asked and self._certifier.work(sizes) > QUICK_WORK:
+            return TooMuchWork(
+                "Bound propagation would be slow on this much data. Pass --certify fast to run it."
+            )
         return None
 
     @cached_property
     def _certifier(self) -> Certifier:
-        space, level = self._setting.space, self._level if self._level in LEVELS else "fast"
-        tokens = space.vocabulary.vectors if space.vocabulary else None
-        return Certifier(self.margins.net, space.scale, space.box, tokens, level)
+        domain, level = self._setting.domain, self._level if self._level in CELL_WORK else "fast"
+        tokens = domain.vocabulary.vectors if domain.vocabulary else None
+        return Certifier(self.margins.net, domain.scale, domain.region, tokens, level)
 
-    @cached_property
-    def _held(self) -> dict[str, Floats]:
-        return self._setting.model.held(self._setting.sets)
-
-    def _subject(self, position: int, threat: Threat, leniency: float = 1.0) -> Subject:
-        setting = self._setting
-        held = {name: values[position] for name, values in self._held.items()}
-        clearance = leniency * self.margins.clearance(position, threat)
-        return Subject(setting.sets[position], int(setting.predictions[position]), clearance, held)
+    def _claim(self, position: int, threat: Threat, leniency: float = 1.0) -> SetClaim:
+        held = {name: values[position] for name, values in self.margins.held.items()}
+        rows, clearance = self.margins.rivals(position), leniency * self.margins.clearance(position, threat)
+        return SetClaim(self._setting.sets[position], rows, np.full(len(rows), clearance), held)

@@ -7,12 +7,14 @@ import numpy as np
 from setaudit.commands.bound.proofs import best_proof, proofs_for
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Setting
-from setaudit.options.common import SET_METRICS
-from setaudit.proofs.proof import METRIC_NAMES, Proof
+from setaudit.distances.metric import SET_DISTANCES, Metric
+from setaudit.proofs.proof import Proof
 from setaudit.threats.domain import Domain
 
 
 class Constants:
+    """The bounds for the sizes that a run's attacks lead to, proved when first asked for."""
+
     def __init__(self, setting: Setting, rows: list[Row]) -> None:
         self._setting = setting
         sizes = np.unique(setting.sets.sizes).tolist()
@@ -31,12 +33,13 @@ class Constants:
 
     def reason(self, same_size: bool) -> str:
         """Why `between` finds nothing: what stands in the way for the metric that suits the pools."""
-        metric, regime = natural_metric(self._setting), "equal" if same_size else "at_most"
+        kinds = [pool.kind for pool in self._setting.model.structure.pools]
+        metric, regime = Metric.for_pools(kinds), "equal" if same_size else "at_most"
         reasons: dict[str, str | None] = {
             proof.sizes: proof.reason for proof in self._general if proof.metric == metric
         }
         reason = reasons.get(regime) or reasons["any"] or "The proofs do not cover these sizes."
-        return f"No Lipschitz bound applies. For {METRIC_NAMES[metric]}: {reason}"
+        return f"No Lipschitz bound applies. For {metric.label}: {reason}"
 
     @cached_property
     def _general(self) -> tuple[Proof, ...]:
@@ -44,17 +47,9 @@ class Constants:
 
     def _proofs(self, size: int | None, largest: int) -> tuple[Proof, ...]:
         domain = Domain(size, largest, self._setting.box_of_proofs)
-        return proofs_for(self._setting.session, domain, SET_METRICS)
-
-
-def natural_metric(setting: Setting) -> str:
-    """The distance for which the model's pools are Lipschitz."""
-    kinds = {pool.kind for pool in setting.model.structure.pools}
-    if kinds and kinds <= {"max", "min"}:
-        return "hausdorff"
-    return "matching" if kinds == {"sum"} else "emd"
+        return proofs_for(self._setting.session, domain, SET_DISTANCES)
 
 
 def _best(proofs: tuple[Proof, ...], before: int, after: int) -> dict[str, Proof]:
-    found = {metric: best_proof(proofs, metric, before, after) for metric in SET_METRICS}
+    found = {metric: best_proof(proofs, metric, before, after) for metric in SET_DISTANCES}
     return {metric: proof for metric, proof in found.items() if proof is not None}

@@ -7,26 +7,21 @@ import numpy as np
 from setaudit.arrays import Floats
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.setting import Setting
+from setaudit.model.rounding import ARITHMETIC, PER_LEAD, lead_clearance, network_noise
 from setaudit.network.evaluate import evaluate
-from setaudit.proofs.certify.noise import rounding_noise
-from setaudit.proofs.certify.scores import score_net
-from setaudit.proofs.certify.threats import Edited, Threat
+from setaudit.network.interval import Interval
+from setaudit.network.rewrite.passes import cheapest
 from setaudit.proofs.chain.pairs import pair_constants
 from setaudit.proofs.proof import Proof
-from setaudit.search.goal import Task
-from setaudit.search.surrogate import Surrogate, rows_of_held
-from setaudit.threats.domain import Box
-
-_ROUNDINGS = 2 * np.sqrt(2)
-"""A margin holds two outputs, and is rounded both on the clean set and on the attacked one."""
-_ARITHMETIC = 1e-9
-"""A share of the outputs' size, for the float64 arithmetic of the proofs."""
+from setaudit.threats.threat import Edit, Threat
 
 
 class Margins:
+    """Leads in the class scores `net`, and the part of each that rounding could use up."""
+
     def __init__(self, setting: Setting, constants: Constants) -> None:
         self._setting, self._constants = setting, constants
-        self.net = score_net(setting.model.structure.net, setting.task.squashing)
+        self.net = setting.output.score_net(setting.model.structure.net)
         self._squashed = setting.model.structure.net.output not in self.net.nodes
         self._pairs: dict[tuple[str, str, int | None], Floats | None] = {}
         self._noise: dict[int, float] = {}
@@ -35,15 +30,20 @@ class Margins:
     def scores(self) -> Floats:
         """The values of `net`. Probabilities saturate, so the logits behind them are computed again."""
         setting = self._setting
-        if not self._squashed:
-            return self._emitted
-        scores, held = np.zeros_like(self._emitted), setting.model.held(setting.sets)
-        net = Surrogate(self.net).net
-        for position in np.flatnonzero(setting.covered).tolist():
-            scores[position] = evaluate(
-                net, setting.sets[position][None], rows_of_held(held, np.array([position]))
-            )[0]
+        scores = setting.output.linear_scores(setting.outputs)
+        if self._squashed:
+            scores, net = np.zeros_like(scores), cheapest(self.net)
+            for position in np.flatnonzero(setting.covered).tolist():
+                scores[position] = evaluate(net, setting.sets[position][None], self._held_rows(position))[0]
         return scores
+
+    @cached_property
+    def held(self) -> dict[str, Floats]:
+        """The context inputs, with a row for each set."""
+        return self._setting.model.held(self._setting.sets)
+
+    def _held_rows(self, position: int) -> dict[str, Floats]:
+        return {name: values[[position]] for name, values in self.held.items()}
 
     def clearance(self, position: int, threat: Threat) -> float:
         """The lead in `scores` that the runtime's rounding cannot undo."""
@@ -51,60 +51,55 @@ class Margins:
 
     def _noise_under(self, threat: Threat) -> float:
         """On the sets with the largest elements and size, also with any corners of the box added."""
-        added = threat.added if isinstance(threat, Edited) and not threat.copies else 0
+        added = threat.added if isinstance(threat, Edit) and not threat.copies else 0
         if added not in self._noise:
-            setting, box = self._setting, self._setting.space.box
-            covered, held = np.flatnonzero(setting.covered), setting.model.held(setting.sets)
+            setting, box = self._setting, self._setting.domain.region
+            covered = np.flatnonzero(setting.covered)
             reach = [np.abs(setting.sets[position]).max() for position in covered.tolist()]
             chosen = {covered[np.argmax(reach)], covered[setting.sets.sizes[covered].argmax()]}
             found = [
-                rounding_noise(self.net, points, rows_of_held(held, np.array([one])), setting.model.precision)
+                network_noise(self.net, points, self._held_rows(one), setting.model.precision)
                 for one in chosen
                 for points in _with_corners(setting.sets[int(one)], box, added)
             ]
-            self._noise[added] = 2 * _ROUNDINGS * max(found)
+            self._noise[added] = 2 * PER_LEAD * max(found)
         return self._noise[added]
 
     @cached_property
     def _measured_clearance(self) -> Floats:
-        sizes = np.linalg.norm(np.nan_to_num(self.scores), axis=1)
-        clearance = _ROUNDINGS * self._setting.rounding + _ARITHMETIC * sizes
-        if not self._squashed:
-            return clearance
-        in_logits = 8 * _ROUNDINGS * self._setting.model.precision * (sizes + np.median(sizes))
-        return in_logits + 2 * self.scores.shape[1] * clearance
+        setting, classes = self._setting, self.scores.shape[1]
+        beyond_default = setting.output.stretch(classes) / (2 * classes) if self._squashed else 1.0
+        return lead_clearance(
+            self.scores, beyond_default * setting.rounding, setting.model.precision, self._squashed
+        )
 
-    def leads(self, position: int, scores: Floats) -> Floats:
-        """The predicted class's score minus each other's."""
-        prediction = self._setting.predictions[position]
-        return np.delete(scores[position, prediction] - scores[position], prediction)
+    def rivals(self, position: int) -> Floats:
+        """Rows that take each other class's score from the predicted one's."""
+        classes, prediction = np.eye(self.scores.shape[1]), self._setting.predictions[position]
+        return np.delete(classes[prediction] - classes, prediction, axis=0)
+
+    def leads(self, position: int, threat: Threat) -> Floats:
+        """The lead over each other class, less the clearance."""
+        return self.rivals(position) @ self.scores[position] - self.clearance(position, threat)
 
     def safe_distances(self, position: int, threat: Threat) -> dict[str, float]:
         """For each metric with a constant, a distance within which the set keeps its prediction."""
         size = int(self._setting.sets.sizes[position])
-        proofs = self._constants.between(size, threat.size_after(size))
+        proofs = self._constants.between(size, threat.size_after(size) or size)
         with np.errstate(divide="ignore", invalid="ignore"):
             return {metric: self._safe_distance(position, proof, threat) for metric, proof in proofs.items()}
 
-    @cached_property
-    def _emitted(self) -> Floats:
-        """Scores that differ as the model's outputs do."""
-        squashing = self._setting.task.squashing
-        return Task("classification", None if squashing == "softmax" else squashing).scores(
-            self._setting.outputs
-        )
-
     def _safe_distance(self, position: int, proof: Proof, threat: Threat) -> float:
-        """A difference of two outputs moves at most sqrt(2) times as far as the output; pairs do better."""
+        """A row `a` of the specification moves at most `|a|` times as far as the output; pairs do better."""
         setting = self._setting
-        lead = self.leads(position, self._emitted).min() - _ROUNDINGS * setting.rounding[position]
-        lead -= self._noise_under(threat)
-        found = [lead / (np.sqrt(min(setting.outputs.shape[1], 2)) * np.float64(proof.upper))]
+        rows, limits = setting.output.specification(setting.outputs[position])
+        leads = rows @ setting.outputs[position] - limits - PER_LEAD * setting.rounding[position]
+        leads -= self._noise_under(threat)
+        found = [(leads / (np.linalg.norm(rows, axis=1) * np.float64(proof.upper))).min()]
         if (pairs := self._pair_constants(proof)) is not None:
             prediction = setting.predictions[position]
-            leads = self.leads(position, self.scores) - self.clearance(position, threat)
-            found.append((leads / np.delete(pairs[prediction], prediction)).min())
-        return float(np.fmax.reduce([0.0, *found])) * (1 - _ARITHMETIC)
+            found.append((self.leads(position, threat) / np.delete(pairs[prediction], prediction)).min())
+        return float(np.fmax.reduce([0.0, *found])) * (1 - ARITHMETIC)
 
     def _pair_constants(self, proof: Proof) -> Floats | None:
         key = proof.metric, proof.sizes, proof.size
@@ -113,6 +108,6 @@ class Margins:
         return self._pairs[key]
 
 
-def _with_corners(points: Floats, box: Box, count: int) -> list[Floats]:
+def _with_corners(points: Floats, box: Interval, count: int) -> list[Floats]:
     corners = (box.low, box.high, np.where(box.high > -box.low, box.high, box.low)) if count else ()
     return [points, *(np.vstack([points, np.tile(corner, (count, 1))]) for corner in corners)]

@@ -12,7 +12,7 @@ from setaudit.figures import rounded
 from setaudit.search.catalogue import CATALOGUE, Attack
 from setaudit.threats.blind import diagonal
 from setaudit.threats.domain import Domain
-from setaudit.threats.threat import Move, Rigid, Threat
+from setaudit.threats.threat import Rigid, Threat
 
 DEFAULT_SHARE = 0.1
 """The default eps, as a share of a typical feature's standard deviation."""
@@ -30,19 +30,9 @@ class Row:
     obstacle: str | None
     """Why the attack cannot be applied to any set."""
 
-    @property
-    def threat(self) -> Any:  # TEMPORARY
-        """A certificate against this covers all that the attack can do."""
-        return None if self.budget.uncertified else threat_of(self.budget)
 
-
-def threat_of(budget: Any) -> Any:  # TEMPORARY
-    """The same threat, as the certifier takes it."""
-    from setaudit.proofs.certify import threats
-
-    if isinstance(budget, Move):
-        return threats.Moved(budget.radius)
-    return threats.Edited(budget.dropped, budget.added, budget.copies)
+def threat_of(budget: Threat) -> Threat:  # TEMPORARY
+    return budget
 
 
 def plan(setting: Setting) -> list[Row]:

@@ -7,27 +7,27 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.network import ops
-from setaudit.network.network import Node, SetNet, ancestry
-from setaudit.proofs.certify.forms import Form, reach
-from setaudit.proofs.certify.lower import NoCertificate
-from setaudit.proofs.certify.propagate import Region, Relaxation
-from setaudit.proofs.certify.rules import Context
-from setaudit.proofs.certify.steps import Range
-from setaudit.threats.domain import Box
+from setaudit.network.interval import Interval
+from setaudit.network.network import Node, SetNet
+from setaudit.proofs.certify.region import Region, RelaxedNetwork
+from setaudit.proofs.certify.rules import Propagation
+from setaudit.proofs.certify.zonotope import Zonotope, reach
 
 CHUNK_VALUES = 1 << 21
 """Roughly how many numbers one array may hold while cells are propagated or searched."""
+_GRID_ROUNDING = 2.0**-46
+"""Covers the rounding of the centres, as a share of the box's magnitude."""
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class Grid:
     """Equal boxes that together hold every element that may be added. A half-width of 0 makes them points."""
 
     centres: Floats
     half_widths: Floats
 
     @classmethod
-    def covering(cls, box: Box, most: float) -> "Cells":
+    def covering(cls, box: Interval, most: float) -> "Grid":
         """A grid over `box`, made by halving its longest side again and again."""
         sides, counts = box.high - box.low, np.ones(len(box.low), dtype=np.int64)
         centres = ((box.low + box.high) / 2)[None]
@@ -36,49 +36,35 @@ class Cells:
             counts[feature] *= 2
             shift = np.eye(len(sides))[feature] * sides[feature] / (2 * counts[feature])
             centres = np.concatenate([centres - shift, centres + shift])
-        return cls(centres, sides / (2 * counts))
+        return cls(
+            centres, sides / (2 * counts) + (sides > 0) * _GRID_ROUNDING * np.maximum(-box.low, box.high)
+        )
 
     @classmethod
-    def at(cls, points: Floats) -> "Cells":
+    def at(cls, points: Floats) -> "Grid":
         return cls(points, np.zeros(points.shape[1]))
-
-
-def pools_of(net: SetNet) -> list[Node]:
-    return [node for node in net.nodes if isinstance(node.op, ops.Pool)]
-
-
-def element_nodes(net: SetNet) -> tuple[Node, ...]:
-    """Everything before the pools. Raises `NoCertificate` unless it treats each element alone."""
-    nodes = ancestry(pool.inputs[0] for pool in pools_of(net))
-    if any(isinstance(node.op, ops.Pool) for node in nodes):
-        raise NoCertificate(
-            "A pooled value is fed back to the elements, so bound propagation covers only moved elements, "
-            "not added or removed ones."
-        )
-    return nodes
 
 
 class Latents:
     """What the elements in some cells can hand to each pool."""
 
-    def __init__(self, net: SetNet, cells: Cells, context: Context) -> None:
-        nodes = element_nodes(net)
+    def __init__(self, net: SetNet, cells: Grid, context: Propagation) -> None:
+        nodes = net.before_pools or (net.input,)
         unknowns = 1 + (np.count_nonzero(cells.half_widths) + 16 if cells.half_widths.any() else 0)
         chunk = max(1, CHUNK_VALUES // (unknowns * max(node.width for node in nodes)))
-        self.ranges: dict[Node, Range] = {}
-        self.forms: dict[Node, list[Form]] = {}
+        self.ranges: dict[Node, Interval] = {}
+        self.forms: dict[Node, list[Zonotope]] = {}
         """For sum and mean pools only: a max pool needs just the range."""
         for start in range(0, len(cells.centres), chunk):
             centres = cells.centres[start : start + chunk]
-            part = _relaxed(net, nodes, Cells(centres, cells.half_widths), context)
-            for pool in pools_of(net):
+            part = _relaxed(net, Grid(centres, cells.half_widths), context)
+            for pool in net.pools:
                 self._extend(pool, part)
 
-    def _extend(self, pool: Node, part: Relaxation) -> None:
-        low, high = part.ranges[pool.inputs[0]]
-        if pool in self.ranges:
-            low, high = np.vstack([low, self.ranges[pool].low]), np.vstack([high, self.ranges[pool].high])
-        self.ranges[pool] = Range(low.min(axis=0), high.max(axis=0))
+    def _extend(self, pool: Node, part: RelaxedNetwork) -> None:
+        found = part.ranges[pool.inputs[0]]
+        found = Interval(found.low.min(axis=0), found.high.max(axis=0))
+        self.ranges[pool] = found.hull(self.ranges.get(pool, found))
         if not _is_max(pool):
             self.forms.setdefault(pool, []).append(part.forms[pool.inputs[0]])
 
@@ -99,12 +85,12 @@ class Latents:
         return by_cell.min(axis=0), {pool: values[worst] for pool, values in centres.items()}
 
 
-def _relaxed(net: SetNet, nodes: tuple[Node, ...], cells: Cells, context: Context) -> Relaxation:
-    part = Relaxation(replace(context, elements=len(cells.centres)))
+def _relaxed(net: SetNet, cells: Grid, context: Propagation) -> RelaxedNetwork:
+    assert net.before_pools is not None
     sides = cells.half_widths
-    blocks = {net.input: np.diag(sides)[sides > 0, None]} if sides.any() else {}
-    part.start(net.input, Form(cells.centres, blocks, np.zeros_like(cells.centres)))
-    for node in nodes:
+    part = RelaxedNetwork(replace(context, elements=len(cells.centres), points=not sides.any()))
+    part.start(net.input, cells.centres, {net.input: np.diag(sides)[sides > 0, None]} if sides.any() else {})
+    for node in net.before_pools:
         if node is not net.input:
             part.visit(node)
     return part
@@ -122,13 +108,18 @@ class Edits(Region):
     """
 
     def __init__(
-        self, net: SetNet, points: Floats, dropped: int, added: int, source: Latents | None, context: Context
+        self,
+        net: SetNet,
+        points: Floats,
+        dropped: int,
+        added: int,
+        source: Latents | None,
+        context: Propagation,
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, net.pools)
         self._dropped, self._added, self._source = dropped, added, source
-        self.pools = pools_of(net)
-        own = _relaxed(net, element_nodes(net), Cells.at(points), context)
-        self._own = {pool: own.forms[pool.inputs[0]].centre for pool in self.pools}
+        own = _relaxed(net, Grid.at(points), context)
+        self._own = {pool: own.forms[pool.inputs[0]] for pool in self.pools}
         for pool in self.pools:
             self.ranges[pool] = self._range_of(pool)
         self.relax_all(node for node in net.nodes if not node.order and node not in self.ranges)
@@ -136,16 +127,17 @@ class Edits(Region):
     def _weight(self, pool: Node) -> float:
         return 1 / self.context.size if getattr(pool.op, "kind", "") == "mean" else 1.0
 
-    def _range_of(self, pool: Node) -> Range:
-        ordered = np.sort(self._own[pool], axis=0)
-        lowest, highest = ordered[: len(ordered) - self._dropped], ordered[self._dropped :]
+    def _range_of(self, pool: Node) -> Interval:
+        own = self._own[pool].range
+        lowest = np.sort(own.low, axis=0)[: len(own.low) - self._dropped]
+        highest = np.sort(own.high, axis=0)[self._dropped :]
         if self._source is not None:
-            new = self._source.ranges[pool]
+            new = self._source.ranges[pool].outwards(self.context.rounding)
             copies = 1 if _is_max(pool) else self._added
             lowest, highest = np.vstack([lowest, copies * new.low]), np.vstack([highest, copies * new.high])
         if _is_max(pool):
-            return Range(lowest.max(axis=0), highest.max(axis=0))
-        return Range(self._weight(pool) * lowest.sum(axis=0), self._weight(pool) * highest.sum(axis=0))
+            return Interval(lowest.max(axis=0), highest.max(axis=0))
+        return Interval(self._weight(pool) * lowest.sum(axis=0), self._weight(pool) * highest.sum(axis=0))
 
     def least_at_pools(self, coefficients: Mapping[Node, Floats]) -> Floats:
         return self.least_at_leaves(coefficients)[0]
@@ -155,20 +147,33 @@ class Edits(Region):
         total, attained = self._least_of_sums(summed) if summed else (np.zeros(()), {})
         for pool, rows in coefficients.items():
             if _is_max(pool):
-                attained[pool] = np.where(rows > 0, *self.ranges[pool])
+                attained[pool] = np.where(rows > 0, self.ranges[pool].low, self.ranges[pool].high)
                 total = total + (rows * attained[pool]).sum(axis=1)
         return total, attained
 
     def _least_of_sums(self, coefficients: Mapping[Node, Floats]) -> tuple[Floats, dict[Node, Floats]]:
         weighted = {pool: rows * self._weight(pool) for pool, rows in coefficients.items()}
-        scores = np.sum([rows @ self._own[pool].T for pool, rows in weighted.items()], axis=0)
+        own = [(rows, self._own[pool]) for pool, rows in weighted.items()]
+        scores = np.sum([rows @ form.centre.T - np.abs(rows) @ form.slack.T for rows, form in own], axis=0)
         kept = np.ones_like(scores)
         if self._dropped:
             np.put_along_axis(kept, np.argsort(scores, axis=1)[:, -self._dropped :], 0.0, axis=1)
         total = (kept * scores).sum(axis=1)
-        sums = {pool: kept @ self._own[pool] for pool in weighted}
+        sums = {pool: kept @ self._own[pool].centre for pool in weighted}
         if self._source is not None:
             least, worst = self._source.least(weighted)
             total = total + self._added * least
             sums = {pool: sums[pool] + self._added * worst[pool] for pool in sums}
         return total, {pool: values * self._weight(pool) for pool, values in sums.items()}
+
+
+def pools_of(net: SetNet) -> list[Node]:  # TEMPORARY
+    return list(net.pools)
+
+
+def element_nodes(net: SetNet) -> tuple[Node, ...]:  # TEMPORARY
+    from setaudit.proofs.certify.certifier import NoCertificate
+
+    if net.before_pools is None:
+        raise NoCertificate
+    return net.before_pools

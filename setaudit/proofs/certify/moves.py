@@ -8,10 +8,10 @@ import numpy as np
 from setaudit.arrays import Floats, Ints
 from setaudit.network import ops
 from setaudit.network.network import Node, SetNet
-from setaudit.proofs.certify.forms import BALL, Blocks, Form, reach
-from setaudit.proofs.certify.propagate import Region
-from setaudit.proofs.certify.rules import Context
-from setaudit.proofs.certify.steps import Maximum, dot
+from setaudit.proofs.certify.region import Region
+from setaudit.proofs.certify.rules import Propagation
+from setaudit.proofs.certify.steps import LinearStep, Maximum, dot
+from setaudit.proofs.certify.zonotope import BALL, Blocks, Zonotope, reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +28,15 @@ class _Side:
 class Moves(Region):
     """Element `i` becomes `points[i] + units * u` for any `u` of norm at most 1."""
 
-    def __init__(self, net: SetNet, points: Floats, units: Floats, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, net: SetNet, points: Floats, units: Floats, context: Propagation) -> None:
+        super().__init__(context, net.pools)
         self._input, self._points, self._units = net.input, points, units
-        self.pools = [node for node in net.nodes if isinstance(node.op, ops.Pool)]
         self._last = _affine_before_maximum(net)
         self._sides: dict[Node, tuple[_Side, _Side]] = {}
-        self.start(net.input, Form(points, {BALL: np.diag(units)[units > 0, None]}, np.zeros_like(points)))
+        self.start(net.input, points, {BALL: np.diag(units)[units > 0, None]})
         self.relax_all(node for node in net.nodes if node is not net.input)
 
-    def form_into(self, node: Node, source: Node) -> Form:
+    def form_into(self, node: Node, source: Node) -> Zonotope:
         """The widest layer only needs ranges: `_side` recovers the unknowns of the few leading elements."""
         form = super().form_into(node, source)
         return form.folded() if node in self._last else form
@@ -50,7 +49,7 @@ class Moves(Region):
         return dot(pulled, self._points) - norms.sum(axis=(1, 2)), {self._input: worst}
 
     def least_at_pools(self, coefficients: Mapping[Node, Floats]) -> Floats:
-        """The better of the elements' forms and the pools' plain ranges."""
+        """The better of the elements' zonotopes and the pools' plain ranges."""
         unknowns: dict[Hashable, Floats] = {}
         by_forms, by_ranges = np.zeros(()), np.zeros(())
         for pool, rows in coefficients.items():
@@ -99,31 +98,33 @@ class Moves(Region):
         return self._sides[pool]
 
     def _side(self, node: Node, elements: Ints, sign: float, slope: Floats, offset: Floats | float) -> _Side:
-        form = self._picked(node, elements)
+        centre, blocks, slack = self._picked(node, elements)
         return _Side(
-            offset + slope * (form.centre + sign * form.slack),
-            {key: block * slope for key, block in form.blocks.items()},
+            offset + slope * (centre + sign * slack),
+            {key: block * slope for key, block in blocks.items()},
             [(int(one), np.flatnonzero(elements == one)) for one in np.unique(elements)],
         )
 
-    def _picked(self, node: Node, elements: Ints) -> Form:
-        """The form of channel `k` of element `elements[k]`, for every `k`."""
+    def _picked(self, node: Node, elements: Ints) -> tuple[Floats, Blocks, Floats]:
+        """The centre, blocks and slack of channel `k` of element `elements[k]`, for every `k`."""
         channels = np.arange(node.width)
         form = self.forms[node]
         if node not in self._last:
             blocks = {key: _in_full(block, form)[:, elements, channels] for key, block in form.blocks.items()}
-            return Form(form.centre[elements, channels], blocks, form.slack[elements, channels])
-        assert isinstance(node.op, ops.Affine)
+            return form.centre[elements, channels], blocks, form.slack[elements, channels]
+        step = self.steps[node]
+        assert isinstance(node.op, ops.Affine) and isinstance(step, LinearStep)
         before, weight = self.forms[node.inputs[0]], node.op.weight
         blocks = {
             key: np.einsum("gkw,kw->gk", _in_full(block, before)[:, elements], weight)
             for key, block in before.blocks.items()
         }
         slack = np.einsum("kw,kw->k", before.slack[elements], np.abs(weight))
-        return Form(form.centre[elements, channels], blocks, slack)
+        slack += self.context.rounding * (step.terms + np.abs(form.centre[elements, channels]))
+        return form.centre[elements, channels], blocks, slack
 
 
-def _in_full(block: Floats, form: Form) -> Floats:
+def _in_full(block: Floats, form: Zonotope) -> Floats:
     return np.broadcast_to(block, (len(block), *form.centre.shape))
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.proofs.certify.steps import Linear, Range
+from setaudit.network.interval import Interval
+from setaudit.proofs.certify.steps import LinearStep
 
 BALL = "ball"
 """The key of the unknowns whose Euclidean norm is at most 1. Any other unknown lies in [-1, 1]."""
@@ -19,24 +20,32 @@ Blocks = Mapping[Any, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class Zonotope:
     """`|value - centre - sum(block * unknown)| <= slack`, for arrays `[elements, width]`."""
 
     centre: Floats
     blocks: Blocks
-    """Arrays `[unknowns, elements or 1, width]`. Equal keys in two forms mean the same unknowns."""
+    """Arrays `[unknowns, elements or 1, width]`. Equal keys in two zonotopes mean the same unknowns."""
     slack: Floats
+    radius: Floats
+    """The slack plus the reach of the blocks."""
+
+    @classmethod
+    def of(cls, centre: Floats, blocks: Blocks, slack: Floats | float, rounding: float) -> "Zonotope":
+        """Adds `rounding` times its own magnitude to the slack, which covers the next linear map of it."""
+        radius = slack + reach(blocks, axis=0)
+        spare = rounding * (np.abs(centre) + radius)
+        return cls(centre, blocks, slack + spare, radius + spare)
 
     @property
-    def range(self) -> Range:
-        radius = self.slack + reach(self.blocks, axis=0)
-        return Range(self.centre - radius, self.centre + radius)
+    def range(self) -> Interval:
+        return Interval(self.centre - self.radius, self.centre + self.radius)
 
-    def folded(self) -> "Form":
+    def folded(self) -> "Zonotope":
         """The same, with only the ball's unknowns kept apart from the slack."""
         boxed = {key: block for key, block in self.blocks.items() if key != BALL}
         kept = {key: block for key, block in self.blocks.items() if key == BALL}
-        return Form(self.centre, kept, self.slack + reach(boxed, axis=0))
+        return Zonotope(self.centre, kept, self.slack + reach(boxed, axis=0), self.radius)
 
 
 def reach(blocks: Blocks, axis: int) -> Floats:
@@ -51,21 +60,21 @@ def reach(blocks: Blocks, axis: int) -> Floats:
     return total
 
 
-def through(step: Linear, key: Hashable, inputs: Sequence[Form]) -> Form:
-    """The form of a step's output. Its error's unknowns get `key`."""
+def through(step: LinearStep, key: Hashable, inputs: Sequence[Zonotope], rounding: float) -> Zonotope:
+    """The zonotope of a step's output. Its error's unknowns get `key`."""
     blocks: dict[Hashable, Floats] = {}
     for one, form in zip(step.maps, inputs, strict=True):
         for name, block in form.blocks.items():
             blocks[name] = blocks[name] + one.push(block) if name in blocks else one.push(block)
     centre = step.push([form.centre for form in inputs])
-    slack = step.spread([form.slack for form in inputs])
+    slack = step.spread([form.slack for form in inputs]) + rounding * (np.abs(step.bias) + step.terms)
     if step.error is not None:
         room = MAX_UNKNOWNS - sum(len(block) for name, block in blocks.items() if name != BALL)
         block, rest = _largest_errors(step.error, min(NEW_UNKNOWNS, room))
         slack = slack + rest
         if len(block):
             blocks[key] = block
-    return Form(centre, blocks, slack)
+    return Zonotope.of(centre, blocks, slack, rounding)
 
 
 def _largest_errors(error: Floats, most: int) -> tuple[Floats, Floats]:
