@@ -2,7 +2,6 @@ import random
 
 import pytest
 
-from setaudit.commands.gates import at_least, at_most
 from setaudit.figures import lower, number, percent, upper
 
 
@@ -26,15 +25,3 @@ def test_printed_bounds_are_still_bounds():
 )
 def test_figures_read_plainly(text, expected):
     assert text == expected
-
-
-@pytest.mark.parametrize("judge", [at_most, at_least])
-@pytest.mark.parametrize("value", [None, float("nan")])
-def test_a_missing_figure_never_passes_a_gate(judge, value):
-    assert judge("gate", value, 1.0, "the figure").status == "unknown"
-
-
-def test_a_narrow_failure_shows_the_difference():
-    gate = at_most("max-x", 1.00001, 1.0, "the figure")
-    assert (gate.status, gate.detail) == ("fail", "The figure is 1.00001, above the limit of 1.")
-    assert at_most("max-x", 1.0, 1.0, "x").status == at_least("min-x", 1.0, 1.0, "x").status == "pass"

@@ -155,14 +155,3 @@ def _named(flag: str, text: str) -> tuple[str, float]:
             f"The metrics are {', '.join(METRICS)}."
         )
     return metric, limit
-
-
-# TEMPORARY
-def at_most(name: str, value: float | None, limit: float, what: str, why_unknown: str = "") -> Gate:
-    return judge(None, name, Figure(what=what, value=value, missing=why_unknown), limit)
-
-
-# TEMPORARY
-def at_least(name: str, value: float | None, limit: float, what: str, why_unknown: str = "") -> Gate:
-    figure = Figure(what=what, value=value, missing=why_unknown)
-    return judge(None, name, figure, limit, "at_least")

@@ -172,7 +172,3 @@ def flags_of(command: str) -> dict[str, Declared]:
 def parts_taking(key: str) -> list[str]:
     """The parts of an audit that have this option."""
     return [part for part in PARTS if key in options_of(part)]
-
-
-def options_class(command: str) -> type:  # TEMPORARY
-    return COMMANDS[command].options

@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from collections.abc import Collection, Mapping
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, Literal
 
@@ -76,14 +77,14 @@ class _Builder:
         return _SIMPLE[hint]
 
     def _defined(self, cls: Any, omit: Collection[str]) -> str:
-        """The name of a class's definition, which is added on first use."""
+        """The name of a class's definition, which is added on first use. Older reports lack later fields."""
         if (cls, omit) not in self._names:
             owner = cls.__module__.split(".")[2 if cls.__module__.startswith("setaudit.commands.") else -1]
             name = self._names[cls, omit] = f"{owner}.{cls.__name__}{'InAudit' if omit else ''}"
             hints, fields = typing.get_type_hints(cls), reported_fields(cls, omit)
             self.definitions[name] = {
                 "type": "object",
-                "required": [field.name for field in fields],
+                "required": [one.name for one in fields if one.default is one.default_factory is MISSING],
                 "properties": {
                     one.name: self.of(hints[one.name], one.metadata.get("omit", ())) for one in fields
                 },

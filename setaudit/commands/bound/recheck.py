@@ -15,7 +15,7 @@ from setaudit.commands.recheck import Recheck, differs, fields, outcome, unprove
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InternalError
-from setaudit.figures import number
+from setaudit.figures import lower, upper
 from setaudit.options.build import build_options
 from setaudit.proofs.chain.check import CertificateError
 from setaudit.proofs.scope import table_cells
@@ -47,7 +47,7 @@ def recheck_bound(session: Session, report: Stored, sets: SetCollection | None =
     faults = _table_faults(report, bounds, options, domain, arena)
     checks = [outcome("bound", faults, "The rows are those of the settings.")]
     for position, (stored, witness) in enumerate(zip(report["witnesses"], witnesses, strict=True)):
-        success = f"A ratio of {number(stored['ratio'])} replayed."
+        success = f"A ratio of {lower(stored['ratio'])} replayed."
         checks.append(outcome(f"bound:witness:{position}", _witness_faults(stored, witness), success))
     for position, bound in enumerate(bounds):
         if bound.status == "proved":
@@ -55,7 +55,7 @@ def recheck_bound(session: Session, report: Stored, sets: SetCollection | None =
             listed = position == report["layers_of"] and report["versions"].get("setaudit") == __version__
             layers = report["layers"] if listed else []
             faults = _proof_faults(bound, layers, session, domain, sets if report["gates"] else None)
-            success = f"{number(bound.upper)} proved again."
+            success = f"{upper(bound.upper)} proved again."
         elif bound.status == "not_lipschitz":
             faults = _counterexample_faults(bound, report, arena, ignores_counts(session, domain))
             success = "The counterexample replayed."

@@ -15,7 +15,7 @@ from setaudit.commands.recheck import Recheck, differs, fields, outcome, unprove
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.distances.single import set_distance
-from setaudit.figures import counted, number
+from setaudit.figures import counted, upper
 from setaudit.options.build import build_options
 from setaudit.options.common import RIGID_METRICS
 from setaudit.report.plain import restored
@@ -53,7 +53,7 @@ def recheck_probe(session: Session, report: Mapping[str, Any], sets: SetCollecti
                 unstated(probe.assumptions, bound.assumptions),
             ]
             checks.append(
-                outcome(f"probe:{probe.metric}:upper", faults, f"{number(bound.upper)} proved again.")
+                outcome(f"probe:{probe.metric}:upper", faults, f"{upper(probe.upper)} proved again.")
             )
     return checks
 

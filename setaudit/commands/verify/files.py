@@ -8,7 +8,7 @@ from typing import Any
 from setaudit.commands.describe import describe_data
 from setaudit.commands.recheck import Recheck
 from setaudit.commands.session import Session
-from setaudit.commands.verify.consistency import data_fault
+from setaudit.commands.verify.claims import data_fault
 from setaudit.commands.verify.options import VerifyOptions
 from setaudit.data.collection import SetCollection
 from setaudit.data.memory import fingerprint

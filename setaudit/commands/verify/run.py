@@ -11,7 +11,7 @@ from setaudit.commands.describe import describe_data, describe_model
 from setaudit.commands.recheck import Recheck, outcome
 from setaudit.commands.session import Session
 from setaudit.commands.sessions import Sessions
-from setaudit.commands.verify.consistency import (
+from setaudit.commands.verify.claims import (
     as_found,
     gate_faults,
     model_faults,

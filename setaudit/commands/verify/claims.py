@@ -93,8 +93,8 @@ def gate_faults(result: Result, options: Any, older: bool) -> Iterator[tuple[boo
 def stray_faults(report: Plain) -> Iterator[str]:
     """Figures of another command, which nothing would check where they stand."""
     for name, own in parts_of(report).items():
-        if own["command"] != name:
-            yield f"The part {name} is stated to be of {own['command']}."
+        if (own["command"], own["schema_version"]) != (name, report["schema_version"]):
+            yield f"The part {name} states another command or schema version."
         for other, part in PARTS.items():
             if other != name and own.get(part.key):
                 yield f"The report of {name} states {part.key}, which only {other} measures."
@@ -107,19 +107,20 @@ def unchecked_fields(report: Plain) -> tuple[str, ...]:
         lifted = PARTS[name].key if name in PARTS else None
         for path in (*CHECKED, *COMMANDS[name].find("recheck", "CHECKED", ())):
             checked.add(path if path.partition(".")[0] == lifted else f"{name}.{path}")
-    return tuple(dict.fromkeys(_unchecked(report, "", checked)))
+    holders = {path[:at] for path in checked for at, letter in enumerate(path) if letter == "."}
+    return tuple(dict.fromkeys(_unchecked(report, "", checked, holders)))
 
 
-def _unchecked(value: Any, path: str, checked: set[str]) -> Iterator[str]:
+def _unchecked(value: Any, path: str, checked: set[str], holders: set[str]) -> Iterator[str]:
     if path in checked or f"{path}.*" in checked:
         return
     if isinstance(value, dict):
         for key, one in value.items():
-            yield from _unchecked(one, f"{path}.{key}" if path else key, checked)
+            yield from _unchecked(one, f"{path}.{key}" if path else key, checked, holders)
     elif isinstance(value, list) and any(isinstance(one, dict) for one in value):
         for one in value:
-            yield from _unchecked(one, path, checked)
-    elif value not in (None, []) or not any(one.startswith(f"{path}.") for one in checked):
+            yield from _unchecked(one, path, checked, holders)
+    elif value not in (None, []) or path not in holders:
         yield path
 
 
