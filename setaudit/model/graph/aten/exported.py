@@ -2,7 +2,9 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,19 @@ import torch
 
 from setaudit.errors import InputError
 from setaudit.model.graph.aten import scalars
-from setaudit.model.graph.aten.archive import Name, Step, read_program
-from setaudit.model.graph.aten.calls import Calls, run_operator
-from setaudit.model.graph.aten.values import from_torch, leaves, mapped, runner_of
+from setaudit.model.graph.aten.archive import ExportedStep, ValueName, read_program
+from setaudit.model.graph.aten.calls import Calls
+from setaudit.model.graph.aten.values import (
+    Forward,
+    leaves,
+    mapped,
+    run_operator,
+    runner_of,
+    tensors_in,
+    unfollowed,
+)
 from setaudit.model.graph.source import Runner
-from setaudit.model.graph.tensor import Graph, Tensor, note_precision, opaque
+from setaudit.model.graph.tensor import Graph, Tensor, opaque
 from setaudit.model.graph.trace import Trace
 
 _ON_SIZES: dict[str, tuple[Callable[..., Any], str]] = {
@@ -33,9 +43,13 @@ _ON_SIZES: dict[str, tuple[Callable[..., Any], str]] = {
 """Python arithmetic on sizes: how to run each function, and the rule that lowers it."""
 
 _TOUCHES_FILES = ("from_file", "save", "load", "_print")
+_ASSERTIONS = ("torch.ops.aten._assert_", "torch.ops.aten.sym_constrain_range")
+_PURE_PYTHON = ("_operator.", "math.", "torch.sym_", "torch._sym_")
 
 
 class ExportedSource:
+    """The `Source` of a `.pt2` file."""
+
     format = "pt2"
     sizes_are_examples = False
 
@@ -48,40 +62,35 @@ class ExportedSource:
 
     def lower(self, inputs: Mapping[str, Tensor], trace: Trace) -> Graph:
         calls = Calls()
-        weights = mapped(from_torch, self.program.weights)
-        calls.stored.update(weights.values())
-        values = {**weights, **inputs}
-        for weight in self.program.weights.values():
-            note_precision(weight.dtype)
-        for step, function in self._steps:
-            trace.enter(step.name)
-            arguments = _bind(step, function, values)
-            name = _ON_SIZES[step.target][1] if step.target in _ON_SIZES else function._schema.name
-            try:
-                if step.target in _ON_SIZES or name in scalars.ALWAYS:
-                    result = {**scalars.ON_NUMBERS, **scalars.ALWAYS}[name](
-                        *calls.read(list(arguments.values()))
-                    )
-                else:
-                    result = calls.call(function, arguments)
-            except Exception:  # whatever cannot be followed must end as an opaque node
-                sources = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
-                result = opaque(sources, (), "float", f"is {step.target} in a form with no rule")
-            _store(step, result, values)
-        tensors = {name: calls.read(value) for name, value in values.items() if isinstance(value, Tensor)}
-        return Graph(
-            {name: tensors[name] for name in self.program.outputs if name in tensors}, tensors, trace
-        )
+        values = {**mapped(calls.stored, self.program.weights), **inputs}
+        trace.changes_state = next(iter(self.program.updates.values()), None)
+        try:
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                for step, function in self._steps:
+                    trace.enter(step.name)
+                    with _autocast(step):
+                        _store(step, _lowered(calls, step, function, _bind(step, function, values)), values)
+        except Exception as error:  # an effect that cannot be followed leaves the whole model opaque
+            return unfollowed(self.runner(), inputs, error)
+        tensors = calls.final(values)
+        return Graph({name: tensors[name] for name in self.program.outputs}, tensors, trace)
 
     def runner(self, tensor: str | None = None) -> Runner:
-        def forward(*tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        unchecked = self.on_tensors(tensor)
+
+        def forward(*tensors: torch.Tensor) -> Mapping[str, torch.Tensor]:
             self._check_lengths(tensors)
-            return self._run(tensors, tensor)
+            return unchecked(*tensors)
 
         return runner_of(self.inputs, forward)
 
     def resizable_runner(self, tensor: str) -> Runner:
-        return runner_of(self.inputs, lambda *tensors: self._run(tensors, tensor))
+        return runner_of(self.inputs, self.on_tensors(tensor))
+
+    def on_tensors(self, tensor: str | None, device: str = "cpu") -> Forward:
+        """The model on torch's own tensors of any lengths, giving its outputs and this inner tensor."""
+        weights = mapped(lambda weight: weight.to(device), self.program.weights)
+        return lambda *tensors: self._run(tensors, weights, tensor, device)
 
     def with_free_batch(self) -> None:
         return None
@@ -90,18 +99,19 @@ class ExportedSource:
         found = [leaf for step in self.program.steps for leaf in leaves(step.arguments) if type(leaf) is int]
         return [*(end for one in self.program.ranges.values() for end in (one[0], one[-1])), *found]
 
-    def _run(self, tensors: tuple[torch.Tensor, ...], extra: str | None) -> dict[str, torch.Tensor]:
+    def _run(
+        self, tensors: tuple[torch.Tensor, ...], weights: dict[str, Any], extra: str | None, device: str
+    ) -> dict[str, torch.Tensor]:
         values: dict[str, Any] = {one.name: tensor for one, tensor in zip(self.inputs, tensors, strict=True)}
-        values |= self.program.weights
+        values |= weights
         for step, function in self._steps:
-            arguments = _bind(step, function, values)
-            _store(
-                step,
-                function(*arguments.values())
-                if step.target in _ON_SIZES
-                else run_operator(function, arguments),
-                values,
-            )
+            arguments = _bind(step, function, values, device)
+            with _autocast(step):
+                on_sizes = step.target in _ON_SIZES
+                result = function(*arguments.values()) if on_sizes else run_operator(function, arguments)
+            _store(step, result, values)
+        for name, new in self.program.updates.items():
+            weights[name].copy_(values[new].detach())
         wanted = [*self.program.outputs, *filter(None, [extra])]
         return {name: values[name] for name in wanted if isinstance(values[name], torch.Tensor)}
 
@@ -114,7 +124,7 @@ class ExportedSource:
                 if length not in allowed:
                     raise ValueError(f"the export does not cover {one.name} of shape {list(tensor.shape)}")
 
-    def _operator(self, step: Step) -> Any:
+    def _operator(self, step: ExportedStep) -> Any:
         if step.target in _ON_SIZES:
             return _ON_SIZES[step.target][0]
         prefix, _, rest = step.target.partition("aten.")
@@ -122,38 +132,55 @@ class ExportedSource:
         if prefix == "torch.ops." and name not in _TOUCHES_FILES and not name.startswith("__get"):
             found = getattr(getattr(torch.ops.aten, name, None), overload, None)
             if isinstance(found, torch._ops.OpOverload):
+                if unknown := step.arguments.keys() - {one.name for one in found._schema.arguments}:
+                    raise InputError(
+                        f"{self.path}: gives {step.target} the argument {min(unknown)}, which torch "
+                        f"{torch.__version__} does not know. Install the torch that exported it."
+                    )
                 return found
         raise InputError(
             f"{self.path}: calls {step.target}, which is not a standard operator. Export it to ONNX."
         )
 
 
-def _needed(steps: tuple[Step, ...]) -> list[Step]:
+def _needed(steps: tuple[ExportedStep, ...]) -> list[ExportedStep]:
     """The steps without assertions, and without the tests on sizes that only feed those."""
-    kept: list[Step] = []
-    used: set[str] = set()
+    kept: list[ExportedStep] = []
+    used: set[ValueName] = set()
     for step in reversed(steps):
-        unused = not any(isinstance(one, Name) and one.name in used for one in leaves(step.outputs))
-        if (
-            "_assert" in step.target
-            or "constrain_range" in step.target
-            or (unused and "aten." not in step.target)
-        ):
-            continue
-        kept.append(step)
-        used.update(one.name for one in leaves(step.arguments) if isinstance(one, Name))
+        unused = used.isdisjoint(leaves(step.outputs))
+        if not (step.target.startswith(_ASSERTIONS) or (unused and step.target.startswith(_PURE_PYTHON))):
+            kept.append(step)
+            used.update(one for one in leaves(step.arguments) if isinstance(one, ValueName))
     return kept[::-1]
 
 
-def _bind(step: Step, function: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    given = mapped(lambda leaf: values[leaf.name] if isinstance(leaf, Name) else leaf, step.arguments)
+def _autocast(step: ExportedStep) -> AbstractContextManager[Any]:
+    return torch.autocast("cpu", step.autocast) if step.autocast else nullcontext()
+
+
+def _lowered(calls: Calls, step: ExportedStep, function: Any, arguments: dict[str, Any]) -> Any:
+    name = _ON_SIZES[step.target][1] if step.target in _ON_SIZES else function._schema.name
+    if step.target not in _ON_SIZES and name not in scalars.ALWAYS:
+        return calls.call(function, arguments)
+    try:
+        return calls.ask(scalars.ALWAYS.get(name) or scalars.ON_NUMBERS[name], list(arguments.values()))
+    except Exception:  # a number that cannot be followed must end as an opaque node
+        return opaque(tensors_in(arguments), (), "float", f"is {step.target} in a form with no rule")
+
+
+def _bind(
+    step: ExportedStep, function: Any, values: Mapping[str, Any], device: str = "cpu"
+) -> dict[str, Any]:
+    given = mapped(lambda leaf: values[leaf.name] if isinstance(leaf, ValueName) else leaf, step.arguments)
     if step.target in _ON_SIZES:
         return given
+    given["device"] = torch.device(device)
     return {one.name: given.get(one.name, one.default_value) for one in function._schema.arguments}
 
 
-def _store(step: Step, result: Any, values: dict[str, Any]) -> None:
-    results = list(leaves(result))
-    for position, output in enumerate(leaves(step.outputs)):
-        if isinstance(output, Name):
-            values[output.name] = results[min(position, len(results) - 1)]
+def _store(step: ExportedStep, result: Any, values: dict[str, Any]) -> None:
+    if any(isinstance(output, ValueName) for output in leaves(step.outputs)):
+        for output, value in zip(leaves(step.outputs), leaves(result), strict=True):
+            if isinstance(output, ValueName):
+                values[output.name] = value

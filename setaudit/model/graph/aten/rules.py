@@ -1,4 +1,7 @@
-"""One rule per ATen operator: the first argument by position, the others by their names in the schema."""
+"""One rule per ATen operator: the first argument by position, the others by their names in the schema.
+
+A rule names every argument that it understands, so an overload with any other argument is declined.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,23 +26,25 @@ def _axes(dim: Any) -> list[int] | None:
     return [dim] if isinstance(dim, int) else dim
 
 
-def _to(x: Tensor, dtype: Any = None, other: Tensor | None = None, **_: Any) -> Tensor:
+def _to(x: Tensor, dtype: Any = None, other: Tensor | None = None) -> Tensor:
     return ar.cast(x, other.kind if other else kind_of_type(dtype) or x.kind)
 
 
-def _full(size: Sequence[Dim], fill_value: Any, dtype: Any = None, **_: Any) -> Tensor:
+def _full(size: Sequence[Dim], fill_value: Any, dtype: Any = None) -> Tensor:
     value = lift(fill_value)
     return sh.expand(ar.cast(value, kind_of_type(dtype) or value.kind), size)
 
 
-def _full_like(x: Tensor, fill_value: Any, dtype: Any = None, size: Any = None, **_: Any) -> Tensor:
+def _full_like(x: Tensor, fill_value: Any, dtype: Any = None, size: Any = None) -> Tensor:
     return sh.expand(
         ar.cast(lift(fill_value), kind_of_type(dtype) or x.kind), x.shape if size is None else size
     )
 
 
-def _arange(first: Any, end: Any = None, step: Any = 1, dtype: Any = None, **_: Any) -> Tensor:
+def _arange(first: Any, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     limits = [lift(one).value.item() for one in ((0, first, step) if end is None else (first, end, step))]
+    if any(isinstance(limit, float) and limit % 1 for limit in limits):
+        raise UnsupportedError("counts in fractions, which has no rule")
     return _to(sh.arange(*limits), dtype)
 
 
@@ -116,7 +121,7 @@ def _bitwise(rule: Rule) -> Rule:
 
 
 def _reduce(kind: str, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    return ar.reduce(kind, _to(x, dtype) if dtype else x, _axes(dim), keepdim)
+    return ar.reduce(kind, x if dtype is None else _to(x, dtype), _axes(dim), keepdim)
 
 
 def _extreme(kind: str, x: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
@@ -135,12 +140,46 @@ def _variance(
 def _norm(
     x: Tensor, p: Any = None, ord: Any = None, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
+    """The norm of the entries along `dim`, taken as one vector."""
     order = next((one for one in (p, ord) if one is not None), 2)
     if order not in (1, 2, math.inf):
         raise UnsupportedError(f"takes a {order}-norm, which has no rule")
     if order == 2:
-        return _reduce("norm", x, dim, keepdim)
-    return _reduce("sum" if order == 1 else "max", ar.unary("abs", x), dim, keepdim)
+        return _reduce("norm", x, dim, keepdim, dtype)
+    return _reduce("sum" if order == 1 else "max", ar.unary("abs", x), dim, keepdim, dtype)
+
+
+def _matrix_norm(x: Tensor, ord: Any, dim: Any, keepdim: bool, dtype: Any) -> Tensor:
+    if ord == "fro":
+        return _reduce("norm", x, dim, keepdim, dtype)
+    if ord not in (1, math.inf):
+        raise UnsupportedError(f"takes the matrix norm of order {ord}, which has no rule")
+    sums = _norm(x, 1, dim=dim[0 if ord == 1 else 1], keepdim=True, dtype=dtype)
+    return _reduce("max", sums, dim, keepdim)
+
+
+def _linalg_norm(x: Tensor, ord: Any, dim: Any, keepdim: bool, dtype: Any) -> Tensor:
+    """An order with two axes means a matrix norm."""
+    axes = _axes(dim) or list(range(x.rank))
+    if ord is not None and len(axes) == 2:
+        return _matrix_norm(x, ord, axes, keepdim, dtype)
+    return _norm(x, ord, dim=dim, keepdim=keepdim, dtype=dtype)
+
+
+def _softmax(log: bool, x: Tensor, dim: int, dtype: Any = None, half_to_float: bool = False) -> Tensor:
+    return ar.softmax(x if dtype is None else _to(x, dtype), dim, log)
+
+
+def _power(x: Any, exponent: Any) -> Tensor:
+    base, power = lift(x), lift(exponent)
+    if "float" not in (base.kind, power.kind) and not np.all(power.value >= 0):
+        raise UnsupportedError("divides whole numbers", discontinuous=True)
+    return ar.power(base, power)
+
+
+def _nan_to_num(x: Tensor, nan: Any, posinf: Any, neginf: Any) -> Tensor:
+    """`x` itself where it is known to be finite, and opaque elsewhere."""
+    return ar.where(layers.never(x), ar.cast(lift(nan or 0), x.kind), x)
 
 
 def _with_mean(rule: Rule) -> Rule:
@@ -155,14 +194,14 @@ def _deviation(x: Tensor, **options: Any) -> Tensor:
 
 
 def _cosine_similarity(x: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    both = (sh.expand(one, sh.broadcast_shapes(x.shape, x2.shape)) for one in (x, x2))
-    units = [ar.div(one, ar.clip(_reduce("norm", one, dim, True), eps, None)) for one in both]
+    units = [ar.div(one, ar.clip(_reduce("norm", one, dim, True), eps, None)) for one in _broadcast([x, x2])]
     return _reduce("sum", ar.mul(*units), dim)
 
 
 def _bincount(x: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
     bins = max(minlength, _reduce("max", x).value.item() + 1)
-    return _scatter(sh.fill([bins], 0), 0, x, sh.fill(x.shape, 1) if weights is None else weights)
+    counted = sh.fill(x.shape, 1) if weights is None else weights
+    return _scatter(sh.fill([bins], 0, counted.kind), 0, x, counted)
 
 
 def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
@@ -178,17 +217,27 @@ def _cdist(x: Tensor, x2: Tensor, p: float = 2, compute_mode: Any = None) -> Ten
 _SCATTERS = {"sum": "sum", "add": "sum", "mean": "mean", "amax": "max", "amin": "min", "prod": "product"}
 
 
-def _scatter(
-    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str = "sum", include_self: bool = True
+def _accumulate(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
 ) -> Tensor:
-    return layers.scatter_along(dim, _SCATTERS[reduce], x, index, src, include_self)
+    if reduce == "mean" and x.kind != "float":
+        raise UnsupportedError("divides whole numbers", discontinuous=True)
+    return layers.scatter_along(dim, _SCATTERS[reduce], x, index, source, include_self)
+
+
+def _scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, **reduction: Any) -> Tensor:
+    """torch does not broadcast the index: it leaves out the entries of `src` that have none."""
+    beside = [axis for axis in range(x.rank) if axis != x.axis(dim)]
+    if index.shape != src.shape or any(x.shape[axis] != src.shape[axis] for axis in beside):
+        raise UnsupportedError("scatters only a part of its source, which has no rule")
+    return _accumulate(x, dim, index, src, **reduction)
 
 
 def _index_add(
     x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1, **reduction: Any
 ) -> Tensor:
     column = sh.reshape(index, [-1 if axis == x.axis(dim) else 1 for axis in range(x.rank)])
-    return _scatter(x, dim, column, source if alpha == 1 else ar.mul(source, alpha), **reduction)
+    return _accumulate(x, dim, column, source if alpha == 1 else ar.mul(source, alpha), **reduction)
 
 
 def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
@@ -207,18 +256,17 @@ def _glu(x: Tensor, dim: int = -1) -> Tensor:
     return ar.mul(values, ar.unary("sigmoid", gates))
 
 
-def _same(x: Tensor, **_: Any) -> Tensor:
-    return x
+def _broadcast(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [sh.expand(x, sh.broadcast_shapes(*(one.shape for one in tensors))) for x in tensors]
 
 
+_SAME = ("alias", "clone", "contiguous", "cpu", "detach", "lift_fresh_copy")
 _PLAIN = "abs atan cos erf exp floor hardswish log mish relu sigmoid sign sin tanh trunc"
 
 RULES: dict[str, Rule] = {
     **{name: partial(ar.unary, name) for name in _PLAIN.split()},
     **modules.RULES,
-    **dict.fromkeys(
-        ["alias", "clone", "contiguous", "cpu", "detach", "lift_fresh_copy", "nan_to_num"], _same
-    ),
+    **dict.fromkeys(_SAME, lambda x: x),
     **dict.fromkeys(["bitwise_and", "__and__"], _bitwise(partial(_logical, "mul"))),
     **dict.fromkeys(["bitwise_or", "__or__"], _bitwise(partial(_logical, "max"))),
     **dict.fromkeys(["cat", "concat", "concatenate"], lambda parts, dim=0: sh.concat(parts, dim)),
@@ -227,12 +275,12 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(["constant_pad_nd", "pad"], _pad),
     **dict.fromkeys(["index_add", "index_reduce"], _index_add),
-    **dict.fromkeys(["linalg_norm", "linalg_vector_norm", "norm", "frobenius_norm"], _norm),
-    **dict.fromkeys(["log_softmax", "_log_softmax"], lambda x, dim, **_: ar.softmax(x, dim, log=True)),
+    **dict.fromkeys(["linalg_vector_norm", "norm", "frobenius_norm"], _norm),
+    **dict.fromkeys(["log_softmax", "_log_softmax"], partial(_softmax, True)),
     **dict.fromkeys(["matmul", "mm", "bmm", "mv"], lambda x, **right: ar.matmul(x, *right.values())),
     **dict.fromkeys(["reshape", "view", "_unsafe_view"], _view),
     **dict.fromkeys(["scatter_add", "scatter_reduce"], _scatter),
-    **dict.fromkeys(["softmax", "_softmax", "_safe_softmax"], lambda x, dim, **_: ar.softmax(x, dim)),
+    **dict.fromkeys(["softmax", "_softmax", "_safe_softmax"], partial(_softmax, False)),
     **dict.fromkeys(["split", "split_with_sizes"], _split),
     **dict.fromkeys(["to", "_to_copy", "type_as"], _to),
     **dict.fromkeys(["view_as", "reshape_as"], lambda x, other: sh.reshape(x, other.shape)),
@@ -247,17 +295,18 @@ RULES: dict[str, Rule] = {
     "arange": _arange,
     "argmax": lambda x, **axes: ar.choice(x, _reduce("max", x, **axes).shape),
     "argmin": lambda x, **axes: ar.choice(x, _reduce("max", x, **axes).shape),
-    "argsort": lambda x, **_: ar.choice(x, x.shape),
+    "argsort": lambda x, dim, descending, stable=None: ar.choice(x, x.shape),
     "baddbmm": lambda x, batch1, batch2, beta=1, alpha=1: _scaled(
         "add", ar.mul(x, beta), ar.matmul(batch1, batch2), alpha
     ),
     "bincount": _bincount,
     "bitwise_not": _bitwise(ar.negate),
+    "broadcast_tensors": _broadcast,
     "cdist": _cdist,
     "ceil": lambda x: ar.mul(ar.unary("floor", ar.mul(x, -1)), -1),
     "celu": lambda x, alpha=1: ar.mul(ar.unary("elu", ar.div(x, alpha), 1), alpha),
     "chunk": _chunk,
-    "copy": lambda x, src, **_: sh.expand(ar.cast(src, x.kind), x.shape),
+    "copy": lambda x, src: sh.expand(ar.cast(src, x.kind), x.shape),
     "cosine_similarity": _cosine_similarity,
     "div": _div,
     "einsum": lambda equation, tensors, path=None: layers.einsum(equation, tensors),
@@ -271,7 +320,7 @@ RULES: dict[str, Rule] = {
     "floor_divide": partial(_div, rounding_mode="floor"),
     "full": _full,
     "full_like": _full_like,
-    "gather": lambda x, index, **_: layers.gather_elements(x, index),
+    "gather": lambda x, dim, index: layers.gather_elements(x, index),
     "ge": lambda x, other: ar.binary("le", other, x),
     "gelu": lambda x, approximate="none": ar.unary("gelu_tanh" if approximate == "tanh" else "gelu", x),
     "glu": _glu,
@@ -285,6 +334,8 @@ RULES: dict[str, Rule] = {
     "isnan": layers.never,
     "le": lambda x, other: ar.binary("le", x, other),
     "leaky_relu": lambda x, negative_slope=0.01: ar.unary("leaky_relu", x, negative_slope),
+    "linalg_matrix_norm": _matrix_norm,
+    "linalg_norm": _linalg_norm,
     "log1p": lambda x: ar.unary("log", ar.add(x, 1)),
     "log_sigmoid": lambda x: ar.mul(ar.unary("softplus", ar.mul(x, -1)), -1),
     "logical_and": partial(_logical, "mul"),
@@ -302,6 +353,7 @@ RULES: dict[str, Rule] = {
     "movedim": lambda x, source, destination: sh.move(x, source, destination),
     "mT": lambda x: sh.swap(x, -1, -2),
     "mul": lambda x, other: ar.mul(x, other),
+    "nan_to_num": _nan_to_num,
     "narrow": lambda x, dim, start, length: sh.narrow(x, dim, start, start + length or None),
     "ne": lambda x, other: ar.differ(x, other),
     "neg": lambda x: ar.mul(x, -1),
@@ -312,7 +364,7 @@ RULES: dict[str, Rule] = {
     "ones": partial(_full, fill_value=1.0),
     "ones_like": partial(_full_like, fill_value=1),
     "permute": lambda x, dims: sh.transpose(x, dims),
-    "pow": lambda x, exponent: ar.power(x, exponent),
+    "pow": _power,
     "prelu": lambda x, weight: ar.unary("leaky_relu", x, layers.per_channel(weight, x)),
     "prod": partial(_reduce, "product"),
     "reciprocal": lambda x: ar.power(x, -1),
@@ -322,7 +374,7 @@ RULES: dict[str, Rule] = {
     "round": lambda x, decimals=0: ar.div(ar.unary("round", ar.mul(x, 10**decimals)), 10**decimals),
     "rsqrt": lambda x: ar.power(x, -0.5),
     "rsub": lambda x, other, alpha=1: _scaled("sub", other, x, alpha),
-    "scalar_tensor": lambda value, **options: _full([], np.float64(value), **options),
+    "scalar_tensor": lambda value, dtype: _full([], ar.cast(lift(value), "float"), dtype),
     "select": _select,
     "selu": lambda x: ar.unary("selu", x, 1.6732631921768188, 1.0507010221481323),
     "silu": lambda x: ar.unary("silu", x, 1),
@@ -351,6 +403,19 @@ RULES: dict[str, Rule] = {
     "zeros": partial(_full, fill_value=0.0),
     "zeros_like": partial(_full_like, fill_value=0),
 }
+
+WITHOUT_EFFECT = frozenset(
+    {"layout", "device", "pin_memory", "memory_format", "non_blocking", "copy"}  # where the values are kept
+    | {"cudnn_enable", "cudnn_enabled", "benchmark", "deterministic", "allow_tf32"}  # GPU kernels
+    | {"sparse", "sparse_grad", "scale_grad_by_freq", "momentum"}  # training
+)
+"""Arguments that change no operator's values, and that rules are not given."""
+
+MOVES = frozenset(
+    {*_SAME, "to", "_to_copy", "cat", "stack", "expand", "expand_as", "repeat", "select", "slice", "narrow"}
+    | {"view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t"}
+)
+"""Operators that compute nothing, so that they have a rule for narrow integer types too."""
 
 JUMPS = (
     "quantize",

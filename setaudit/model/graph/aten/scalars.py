@@ -14,17 +14,24 @@ import torch
 from setaudit.model.graph import arithmetic as ar
 from setaudit.model.graph import size as sizes
 from setaudit.model.graph.aten.rules import RULES
-from setaudit.model.graph.aten.values import SCRIPT_TYPES, TYPES
-from setaudit.model.graph.shaping import volume
+from setaudit.model.graph.aten.values import leaves, tensors_in
+from setaudit.model.graph.shaping import reshape, volume
 from setaudit.model.graph.size import Size, pinned
 from setaudit.model.graph.tensor import Tensor, constant, lift
+from setaudit.model.graph.trace import UnsupportedError
 
 Rule = Callable[..., Any]
+_UNKNOWN_TEXT = object()
+
+
+def _snapshot(x: Tensor) -> Tensor:
+    """A number is a copy: writing to the tensor that it came from, or went to, leaves it alone."""
+    return ar.relabel(x, x.kind)
 
 
 def _item(x: Any, convert: Callable[[Any], Any] = lambda value: value) -> Any:
     if isinstance(x, Tensor) and not x.is_constant:
-        return x
+        return _snapshot(reshape(x, []))
     value = x.value.item() if isinstance(x, Tensor) else x
     return value if isinstance(value, Size) else convert(value)
 
@@ -34,7 +41,7 @@ def _size(x: Tensor, dim: int | None = None) -> Any:
 
 
 def _int(x: Any) -> Any:
-    return ar.cast(x, "int") if isinstance(x, Tensor) and not x.is_constant else _item(x, int)
+    return ar.cast(_item(x), "int") if isinstance(x, Tensor) and not x.is_constant else _item(x, int)
 
 
 def _arithmetic(name: str, plain: Rule, on_sizes: Rule | None, *operands: Any) -> Any:
@@ -45,9 +52,23 @@ def _arithmetic(name: str, plain: Rule, on_sizes: Rule | None, *operands: Any) -
     return RULES[name](*map(lift, operands))
 
 
+def _known(value: Any) -> Any:
+    """`value` as a plain Python value, for a use that a tensor or a size cannot stand in for."""
+    if tensors_in(value) or value is _UNKNOWN_TEXT:
+        raise UnsupportedError("branches on the data", discontinuous=True)
+    return pinned(value) if isinstance(value, Size) else value
+
+
+def _format(text: str, *values: Any) -> Any:
+    plain = all(isinstance(one, str | int) for one in values) and text.count("{") == text.count("{}")
+    return text.format(*values) if plain else _UNKNOWN_TEXT
+
+
 def _equal(a: Any, b: Any) -> Any:
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_equal, a, b))
+    if any(leaf is _UNKNOWN_TEXT for leaf in leaves([a, b])):
+        raise UnsupportedError("compares text that depends on the input")
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(_known(_equal(*pair)) for pair in zip(a, b, strict=True))
     return _arithmetic("eq", operator.eq, sizes.equal, a, b)
 
 
@@ -95,13 +116,11 @@ ON_NUMBERS: dict[str, Rule] = {
 ALWAYS: dict[str, Rule] = {
     **dict.fromkeys(["aten::Float", "aten::FloatImplicit"], partial(_item, convert=float)),
     **dict.fromkeys(["aten::Int", "aten::IntImplicit"], _int),
-    **dict.fromkeys(["aten::item", "aten::ScalarImplicit"], _item),
+    **dict.fromkeys(["aten::item", "aten::ScalarImplicit", "aten::_local_scalar_dense"], _item),
     **dict.fromkeys(["aten::numel", "aten::sym_numel"], lambda x: volume(x.shape)),
     **dict.fromkeys(["aten::size", "aten::sym_size"], _size),
-    **dict.fromkeys(["aten::is_autocast_enabled", "prim::is_cuda", "prim::is_nested"], lambda *_: False),
-    **dict.fromkeys(
-        ["aten::is_grad_enabled", "prim::requires_grad"], lambda *_: True
-    ),  # avoids fused fast paths
+    **dict.fromkeys(["aten::is_autocast_enabled", "aten::is_grad_enabled"], lambda *_: False),  # as it is run
+    **dict.fromkeys(["prim::is_cuda", "prim::is_nested"], lambda x: False),
     "aten::Bool": lambda x: (
         ar.cast(x, "bool") if isinstance(x, Tensor) and not x.is_constant else bool(pinned(_item(x, bool)))
     ),
@@ -110,24 +129,24 @@ ALWAYS: dict[str, Rule] = {
     "aten::len": lambda x: x.shape[0] if isinstance(x, Tensor) else len(x),
     "aten::__not__": _not,
     "prim::device": lambda x: torch.device("cpu"),
-    "prim::dtype": lambda x: next(code for code, dtype in SCRIPT_TYPES.items() if dtype == TYPES[x.kind]),
-    "prim::NumToTensor": lift,
+    "prim::NumToTensor": lambda number: _snapshot(lift(number)),
 }
 
 STRUCTURAL: dict[str, Rule] = {
-    **dict.fromkeys(["aten::__getitem__", "prim::TupleIndex"], operator.getitem),
-    **dict.fromkeys(["aten::format", "aten::warn", "prim::Print", "prim::Uninitialized"], lambda *_: None),
+    **dict.fromkeys(["aten::__getitem__", "prim::TupleIndex"], lambda items, key: items[_known(key)]),
+    **dict.fromkeys(["aten::warn", "prim::Print", "prim::Uninitialized"], lambda *_: None),
     **dict.fromkeys(["prim::unchecked_cast", "prim::data", "aten::_unwrap_optional"], lambda x: x),
-    "aten::__contains__": operator.contains,
-    "aten::__is__": operator.is_,
-    "aten::__isnot__": operator.is_not,
-    "aten::_set_item": lambda items, key, value: (operator.setitem(items, key, value), items)[1],
+    "aten::__contains__": lambda items, item: (
+        item in items if isinstance(items, str) else any(_known(_equal(one, item)) for one in items)
+    ),
+    "aten::_set_item": lambda items, key, value: (operator.setitem(items, _known(key), value), items)[1],
     "aten::append": lambda items, item: (items.append(item), items)[1],
     "aten::extend": lambda items, more: items.extend(more),
+    "aten::format": _format,
     "aten::insert": lambda items, position, item: items.insert(position, item),
     "aten::list": list,
     "aten::pop": lambda items, position: items.pop(position),
-    "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "prim::DictConstruct": lambda *items: dict(zip(map(_known, items[::2]), items[1::2], strict=True)),
     "prim::ListConstruct": lambda *items: list(items),
     "prim::TupleConstruct": lambda *items: items,
     "prim::type": lambda device: device.type,

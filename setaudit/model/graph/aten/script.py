@@ -10,16 +10,18 @@ import torch
 from setaudit.model.graph import layers
 from setaudit.model.graph.aten import scalars
 from setaudit.model.graph.aten.calls import Calls
-from setaudit.model.graph.aten.values import from_torch, mapped
+from setaudit.model.graph.aten.values import SCRIPT_TYPES, mapped
 from setaudit.model.graph.size import pinned
-from setaudit.model.graph.tensor import Tensor, lift
+from setaudit.model.graph.tensor import Tensor, lift, numbers
 from setaudit.model.graph.trace import Trace, UnsupportedError, tracing
 
 _MOST_ITERATIONS = 1024
 _NO_GRAD = "torch.autograd.grad_mode.no_grad"
+_CONTEXT = ("prim::CreateObject", "prim::SetAttr", "prim::Enter", "prim::Exit")
 
 
 def nodes_of(block: Any) -> Iterator[Any]:
+    """Every node in order, with those inside branches and loops."""
     for node in block.nodes():
         yield node
         for inner in node.blocks():
@@ -38,13 +40,17 @@ def node_names(graph: Any) -> dict[Any, str]:
 
 
 class ScriptWalker:
+    """Lowers a TorchScript graph as it runs in inference: on the CPU, and without gradients."""
+
     def __init__(self, graph: Any, trace: Trace) -> None:
         self.names, self.trace = node_names(graph), trace
         self.calls = Calls()
         self.values: dict[Any, Any] = {}
         self._weights: dict[int, tuple[Any, Tensor]] = {}
+        self._attributes: list[Any] = []
 
     def walk(self, block: Any, arguments: Sequence[Any] = ()) -> list[Any]:
+        """The values that the block returns."""
         self.values.update(zip(block.inputs(), arguments, strict=True))
         for node in block.nodes():
             self.trace.enter(self.names[node])
@@ -72,19 +78,32 @@ class ScriptWalker:
     def _value(self, node: Any, inputs: list[Any]) -> Any:
         kind = node.kind()
         if kind == "prim::Constant":
-            return mapped(from_torch, node.output().toIValue())
+            return mapped(self._weight, node.output().toIValue())
         if kind == "prim::GetAttr":
-            return mapped(self._weight, getattr(inputs[0], node.s("name")))
+            self._attributes.append(mapped(self._weight, getattr(inputs[0], node.s("name"))))
+            return self._attributes[-1]
+        if kind == "prim::SetAttr" and _NO_GRAD not in str(node.inputsAt(0).type()):
+            self._change_state()
+        if _changes_a_list(node) and _holds(self._attributes, inputs[0]):
+            self._change_state()
         if kind == "prim::TupleSlice":
             return inputs[0][node.i("beg") : node.i("end")]
-        if any(_NO_GRAD in str(value.type()) for value in (*node.inputs(), *node.outputs())):
+        if kind in _CONTEXT and any(_NO_GRAD in str(one.type()) for one in (*node.inputs(), *node.outputs())):
             return None  # entering and leaving `with torch.no_grad()`
         if kind in ("aten::add", "aten::add_") and isinstance(inputs[0], list):
             return operator.iadd(*inputs) if kind.endswith("_") else inputs[0] + inputs[1]
         if kind in scalars.STRUCTURAL:
             return scalars.STRUCTURAL[kind](*inputs)
+        if kind in ("aten::__is__", "aten::__isnot__"):
+            return self._is(*inputs) == (kind == "aten::__is__")
+        if kind == "aten::_nested_tensor_from_mask_left_aligned":
+            # TransformerEncoder's choice of storage. It changes only padded rows, which may hold anything.
+            return False
+        if kind == "prim::dtype":
+            dtype = self.calls.type_of(self.calls.read(inputs[0]))
+            return next(code for code, known in SCRIPT_TYPES.items() if known == dtype)
         if kind in scalars.ALWAYS:
-            return scalars.ALWAYS[kind](*self.calls.read(inputs))
+            return self.calls.ask(scalars.ALWAYS[kind], inputs)
         if node.schema() == "(no schema)" or kind == "prim::RaiseException":
             raise UnsupportedError(f"is {kind}, which has no rule")
         schema = torch._C.parse_schema(node.schema())
@@ -100,15 +119,31 @@ class ScriptWalker:
         """One tensor per parameter, so that a write to it is seen by every later read."""
         if not isinstance(value, torch.Tensor):
             return value
-        _, weight = self._weights.setdefault(id(value), (value, from_torch(value)))
-        self.calls.stored.add(weight)
-        return weight
+        if id(value) not in self._weights:
+            self._weights[id(value)] = value, self.calls.stored(value)
+        return self._weights[id(value)][1]
+
+    def _change_state(self) -> None:
+        self.trace.changes_state = self.trace.changes_state or self.trace.node
+        raise UnsupportedError("changes an attribute of the model")
+
+    def _is(self, a: Any, b: Any) -> bool:
+        """Python's `is`. An operator that has nothing to do may return the very tensor that it was given."""
+        if a is None or b is None or a is b:
+            return a is b
+        if isinstance(a, bool) and isinstance(b, bool):
+            return a == b
+        tensors = isinstance(a, Tensor) and isinstance(b, Tensor) and a.rank
+        if tensors and (b not in self.calls.views(a) or a.shape != b.shape):
+            return False
+        raise UnsupportedError("tests whether two values are the same object, which has no rule")
 
     def _branch(self, node: Any, condition: Any) -> list[Any]:
         blocks = list(node.blocks())
         if not isinstance(condition, Tensor) or condition.is_constant:
+            self.calls.measure(condition)
             self.trace.branches |= not any(map(_raises, blocks))
-            return self.walk(blocks[0 if lift(condition).value.all() else 1])
+            return self.walk(blocks[0 if numbers(lift(condition)).all() else 1])
         returning = [block for block in blocks if not _raises(block)]
         if len(returning) == 1:
             return self.walk(returning[0])
@@ -120,7 +155,7 @@ class ScriptWalker:
             raise UnsupportedError("branches on the data", discontinuous=True)
         merged = [layers.either_branch(*self.calls.read(pair)) for pair in zip(*results, strict=True)]
         for result, *sources in zip(merged, *results, strict=True):
-            self.calls.share(result, sources)
+            self.calls.share(result, *sources)
         return merged
 
     def _loop(self, body: Any, limit: Any, going: Any, *carried: Any) -> Sequence[Any]:
@@ -137,6 +172,11 @@ class ScriptWalker:
 def _changes_a_list(node: Any) -> bool:
     writes = "!" in node.schema().partition(",")[0]
     return writes and isinstance(node.inputsAt(0).type(), torch.ListType | torch.DictType)
+
+
+def _holds(value: Any, container: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return value is container or any(_holds(item, container) for item in items)
 
 
 def _raises(block: Any) -> bool:

@@ -5,6 +5,7 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,23 @@ import torch
 
 from setaudit.errors import InputError
 from setaudit.model.graph.aten.script import ScriptWalker, node_names, nodes_of
-from setaudit.model.graph.aten.values import leaves, mapped, named_outputs, runner_of, to_torch, type_name
+from setaudit.model.graph.aten.values import (
+    Forward,
+    leaves,
+    mapped,
+    named_outputs,
+    runner_of,
+    type_name,
+    unfollowed,
+)
 from setaudit.model.graph.source import Declared, Runner
-from setaudit.model.graph.tensor import Graph, Tensor, guess_shape, kind_of, note_precision, opaque
+from setaudit.model.graph.tensor import Graph, Tensor
 from setaudit.model.graph.trace import Trace, UnsupportedError
 
 
 class TorchScriptSource:
+    """The `Source` of a TorchScript file."""
+
     format = "torchscript"
     sizes_are_examples = True
 
@@ -32,47 +43,47 @@ class TorchScriptSource:
         self._float = type_name(floats[0] if floats else torch.float32)
         required = [one for one in self._arguments if not one.has_default_value()]
         examples = _recorded_examples(path)
-        known: Sequence[Any] = (
-            examples if len(examples) == len(required) else [(self._float, None)] * len(required)
-        )
-        self.inputs = tuple(
-            self._declared(one, *example) for one, example in zip(required, known, strict=True)
-        )
+        known = examples if len(examples) == len(required) else [None] * len(required)
+        self._declared = {
+            one.name: self._declare(one.name, one.type, example)
+            for one, example in zip(required, known, strict=True)
+        }
+        self.inputs: tuple[Declared, ...] = tuple(leaves(self._declared))
 
     def lower(self, inputs: Mapping[str, Tensor], trace: Trace) -> Graph:
-        note_precision(self._float)
         walker = ScriptWalker(self.graph, trace)
         try:
-            (returned,) = walker.walk(self.graph, [self.module._c, *self._in_order(inputs)])
+            if self.module._c._get_forward_hooks() or self.module._c._get_forward_pre_hooks():
+                trace.enter("forward")
+                raise UnsupportedError("has a hook on the whole model, which has no rule")
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                (returned,) = walker.walk(self.graph, [self.module._c, *self._in_order(inputs)])
         except Exception as error:  # code that cannot be followed leaves the whole model opaque
-            outputs = self._unfollowed(inputs, error)
-            return Graph(outputs, outputs, trace)
-        outputs = named_outputs(walker.calls.read(returned))
-        inner = {
-            name: walker.calls.read(walker.values[value])
-            for name, value in _tensor_values(self.graph).items()
-        }
-        return Graph(outputs, {**{k: v for k, v in inner.items() if isinstance(v, Tensor)}, **outputs}, trace)
+            return unfollowed(self.runner(), inputs, error)
+        inner = {name: walker.values[value] for name, value in _tensor_values(self.graph).items()}
+        outputs = named_outputs(returned)
+        tensors = walker.calls.final(inner | outputs)
+        return Graph({name: tensors[name] for name in outputs}, tensors, trace)
 
     def runner(self, tensor: str | None = None) -> Runner:
-        names = [one.name for one in self.inputs]
+        return runner_of(self.inputs, self.on_tensors(tensor))
+
+    resizable_runner = runner
+
+    def on_tensors(self, tensor: str | None, device: str = "cpu") -> Forward:
+        """The model on torch's own tensors, giving this inner tensor or else its outputs."""
+        module = self.module if device == "cpu" else _load(self.path, device)
+
+        def arguments(tensors: Sequence[torch.Tensor]) -> list[Any]:
+            return self._in_order({one.name: x for one, x in zip(self.inputs, tensors, strict=True)})
+
         if tensor is None or tensor not in _tensor_values(self.graph):
-            return runner_of(
-                self.inputs,
-                lambda *tensors: named_outputs(self.module(**dict(zip(names, tensors, strict=True)))),
-            )
-        graph = self.graph.copy()
+            return lambda *tensors: named_outputs(module(*arguments(tensors)))
+        graph = module.inlined_graph.copy()
         graph.eraseOutput(0)
         graph.registerOutput(_tensor_values(graph)[tensor])
         function = torch._C._create_function_from_graph("forward", graph)
-        return runner_of(
-            self.inputs,
-            lambda *tensors: {
-                tensor: function(self.module._c, *self._in_order(dict(zip(names, tensors, strict=True))))
-            },
-        )
-
-    resizable_runner = runner
+        return lambda *tensors: {tensor: function(module._c, *arguments(tensors))}
 
     def with_free_batch(self) -> None:
         return None
@@ -92,35 +103,31 @@ class TorchScriptSource:
             *(len(weight) for weight in weights),
         ]
 
-    def _declared(self, argument: Any, dtype: str, shape: tuple[int, ...] | None) -> Declared:
-        if "Tensor" not in str(argument.type) or str(argument.type).startswith(("List", "Dict", "Tuple")):
-            raise InputError(
-                f"{self.path}: argument {argument.name} is of type {argument.type}, not a tensor. "
-                "Wrap the model in a module whose forward takes tensors only."
-            )
-        return Declared(argument.name, dtype, shape)
+    def _declare(self, name: str, kind: Any, example: Any) -> Any:
+        """An input for each tensor in an argument, nested as the argument is. Only a trace sizes a list."""
+        if isinstance(kind, torch.OptionalType):
+            return self._declare(name, kind.getElementType(), example)
+        if isinstance(kind, torch.TensorType):
+            return replace(example, name=name) if example else Declared(name, self._float)
+        if isinstance(kind, torch.TupleType):
+            parts = zip(kind.elements(), example or [None] * len(kind.elements()), strict=True)
+            return tuple(self._declare(f"{name}_{at}", *part) for at, part in enumerate(parts))
+        if isinstance(kind, torch.ListType) and example:
+            return [
+                self._declare(f"{name}_{at}", kind.getElementType(), one) for at, one in enumerate(example)
+            ]
+        if isinstance(kind, torch.DictType) and example:
+            return {
+                key: self._declare(f"{name}_{key}", kind.getValueType(), one) for key, one in example.items()
+            }
+        raise InputError(
+            f"{self.path}: argument {name} is of type {kind}, not a tensor or a tuple of tensors. "
+            "Wrap the model in a module whose forward takes tensors only, or trace it."
+        )
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
-        return [inputs.get(one.name, one.default_value) for one in self._arguments]
-
-    def _unfollowed(self, inputs: Mapping[str, Tensor], error: Exception) -> dict[str, Tensor]:
-        reason = str(error) if isinstance(error, UnsupportedError) else "is code that cannot be followed"
-        jumps = isinstance(error, UnsupportedError) and error.discontinuous
-        feeds = {name: mapped(to_torch, x).numpy() for name, x in inputs.items()}
-        feeds = {
-            name: one.astype(inputs[name].attrs["spec"].dtype) if "spec" in inputs[name].attrs else one
-            for name, one in feeds.items()
-        }
-        return {
-            name: opaque(
-                inputs.values(),
-                guess_shape(output.shape, inputs.values()),
-                kind_of(output.dtype),
-                reason,
-                jumps,
-            )
-            for name, output in self.runner()(feeds).items()
-        }
+        given = mapped(lambda one: inputs[one.name], self._declared)
+        return [given.get(one.name, one.default_value) for one in self._arguments]
 
 
 def _is_float(value: Any) -> bool:
@@ -138,10 +145,10 @@ def _tensor_values(graph: Any) -> dict[str, Any]:
     }
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, device: str = "cpu") -> Any:
     with warnings.catch_warnings(action="ignore"):
         try:
-            module = torch.jit.load(path, map_location="cpu")
+            module = torch.jit.load(path, map_location=device)
         except (RuntimeError, ValueError, OSError) as error:
             cause = " ".join(str(error).split())[:200]
             raise InputError(
@@ -152,22 +159,22 @@ def _load(path: Path) -> Any:
     return module
 
 
-Example = tuple[str, tuple[int, ...]]
-"""A dtype and a shape."""
-
 _TYPES = {
     "BFloat16Storage": "bfloat16",
     "BoolStorage": "bool",
     "ByteStorage": "uint8",
     "DoubleStorage": "float64",
     "FloatStorage": "float32",
+    "CharStorage": "int8",
+    "ShortStorage": "int16",
     "HalfStorage": "float16",
     "IntStorage": "int32",
     "LongStorage": "int64",
 }
 _BUILDERS = {
     "OrderedDict": dict,
-    "_rebuild_tensor_v2": lambda dtype, offset, shape, *_: (dtype, tuple(shape)),
+    "_rebuild_tensor_v2": lambda dtype, offset, shape, *_: Declared("", dtype, tuple(map(int, shape))),
+    "build_tensorlist": list,
     "restore_type_tag": lambda value, tag: value,
 }
 
@@ -182,12 +189,15 @@ class _ShapeReader(pickle.Unpickler):
         return reference[1]
 
 
-def _recorded_examples(path: Path) -> list[Example]:
-    """One entry per argument of `forward`, or none if the file does not record plain tensors."""
+def _recorded_examples(path: Path) -> list[Any]:
+    """The types and shapes that a trace saw, one entry per argument of `forward`, or none.
+
+    torch offers them only through a private option, which runs the model and can abort the process.
+    """
     with zipfile.ZipFile(path) as archive:
         try:
             (name,) = (name for name in archive.namelist() if name.endswith("/traced_inputs.pkl"))
             examples = _ShapeReader(io.BytesIO(archive.read(name))).load()["forward"]
-            return [(str(dtype), tuple(map(int, shape))) for dtype, shape in examples]
+            return list(examples) if all(isinstance(one, Declared) for one in leaves(examples)) else []
         except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
             return []

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from setaudit.model.graph.size import Size, traced
+from setaudit.model.graph.size import traced
 from setaudit.model.graph.source import Declared, Runner
-from setaudit.model.graph.tensor import Kind, Tensor, constant, kind_of, note_precision, numbers
-from setaudit.model.graph.trace import UnsupportedError
+from setaudit.model.graph.tensor import Graph, Kind, Tensor, constant, guess_shape, kind_of, numbers, opaque
+from setaudit.model.graph.trace import Trace, UnsupportedError, current, tracing
 
 SCRIPT_TYPES = {
     0: torch.uint8,
@@ -27,10 +27,16 @@ SCRIPT_TYPES = {
 }
 """TorchScript spells a dtype as a number."""
 
+NARROW_TYPES = (torch.uint8, torch.int8, torch.int16)
 TYPES: dict[Kind, torch.dtype] = {"bool": torch.bool, "int": torch.int64, "float": torch.float32}
 
 
+Forward = Callable[..., Mapping[str, torch.Tensor]]
+"""Takes a model's inputs in order, and returns named tensors."""
+
+
 def type_name(dtype: torch.dtype) -> str:
+    """Such as `float32`."""
     return str(dtype).removeprefix("torch.")
 
 
@@ -38,19 +44,26 @@ def kind_of_type(dtype: torch.dtype | int | None) -> Kind | None:
     """The kind that a cast to `dtype` gives."""
     if dtype is None:
         return None
-    dtype = SCRIPT_TYPES[dtype] if isinstance(dtype, int) else dtype
-    if dtype in (torch.uint8, torch.int8, torch.int16):
-        raise UnsupportedError("casts to a narrow integer type", discontinuous=True)
-    note_precision(dtype)
-    return kind_of(dtype)
+    return kind_of(SCRIPT_TYPES[dtype] if isinstance(dtype, int) else dtype)
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether it is a dense array of real or whole numbers."""
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_complex() or tensor.is_meta)
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """The items of nested lists, tuples and dicts, in order."""
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     else:
         yield value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The leaves that are graph tensors."""
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -63,21 +76,34 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
-    tensor = (tensor.dequantize() if tensor.is_quantized else tensor).detach()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    """Floating-point types that numpy lacks become float32."""
+    tensor = (tensor.dequantize() if tensor.is_quantized else tensor).detach().resolve_neg().to_dense()
+    lacking = tensor.is_floating_point() and tensor.dtype not in (torch.half, torch.float, torch.double)
+    return (tensor.float() if lacking else tensor).numpy()
 
 
 def from_torch(value: Any) -> Any:
-    return constant(to_numpy(value)) if isinstance(value, torch.Tensor) else value
+    """A torch tensor as a constant. Anything else is left as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.is_complex() or value.is_nested or value.is_meta:
+        return opaque([], () if value.is_nested else value.shape, "float", "is not an array of real numbers")
+    return constant(to_numpy(value))
 
 
-def to_torch(value: Any) -> Any:
-    """A constant as itself, and a computed tensor as zeros of its shape."""
-    if isinstance(value, Tensor):
-        if value.is_constant:
-            return torch.from_numpy(np.array(numbers(value))).to(TYPES[value.kind])
-        return torch.zeros([traced(dim) for dim in value.shape], dtype=TYPES[value.kind])
-    return traced(value) if isinstance(value, Size) else value
+def to_torch(x: Tensor, dtype: torch.dtype, fill: int = 0) -> torch.Tensor:
+    """A constant's value at the traced size, or `fill` in the shape of a computed tensor."""
+    if not x.is_constant:
+        return torch.full([traced(dim) for dim in x.shape], fill, dtype=dtype)
+    with tracing(Trace()):
+        return torch.from_numpy(np.array(numbers(x))).to(dtype)
+
+
+def run_operator(operator: Any, arguments: Mapping[str, Any]) -> Any:
+    """Call an ATen operator with every argument of its schema."""
+    named = {one.name for one in operator._schema.arguments if one.kwarg_only}
+    positional = [value for name, value in arguments.items() if name not in named]
+    return operator(*positional, **{name: arguments[name] for name in named})
 
 
 def named_outputs(value: Any, name: str = "output") -> dict[str, Any]:
@@ -91,8 +117,8 @@ def named_outputs(value: Any, name: str = "output") -> dict[str, Any]:
     return {label: tensor for part, item in parts for label, tensor in named_outputs(item, part).items()}
 
 
-def runner_of(inputs: Sequence[Declared], forward: Callable[..., Mapping[str, torch.Tensor]]) -> Runner:
-    """A runner for `forward`, which takes the inputs in order and returns named tensors."""
+def runner_of(inputs: Sequence[Declared], forward: Forward) -> Runner:
+    """A runner that calls `forward` without gradients."""
 
     def run(feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         tensors = [torch.from_numpy(feeds[one.name]) for one in inputs]
@@ -105,3 +131,24 @@ def runner_of(inputs: Sequence[Declared], forward: Callable[..., Mapping[str, to
             return {name: to_numpy(tensor) for name, tensor in forward(*narrowed).items()}
 
     return run
+
+
+def unfollowed(runner: Runner, inputs: Mapping[str, Tensor], error: Exception) -> Graph:
+    """The graph of a model whose code cannot be followed: each output is opaque."""
+    known = (
+        error if isinstance(error, UnsupportedError) else UnsupportedError("is code that cannot be followed")
+    )
+    feeds = {
+        name: to_numpy(
+            to_torch(x, getattr(torch, x.attrs["spec"].dtype) if "spec" in x.attrs else torch.int64)
+        )
+        for name, x in inputs.items()
+    }
+    sources = list(inputs.values())
+    outputs = {
+        name: opaque(
+            sources, guess_shape(y.shape, sources), kind_of(y.dtype), str(known), known.discontinuous
+        )
+        for name, y in runner(feeds).items()
+    }
+    return Graph(outputs, outputs, current())
