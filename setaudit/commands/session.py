@@ -6,10 +6,14 @@ import dataclasses
 import os
 import platform
 import sys
-from collections.abc import Callable, Hashable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from setaudit.commands.describe import describe_data, describe_model
 from setaudit.commands.domain import resolve_domain
@@ -37,16 +41,22 @@ class Session:
     def __init__(self, model: ModelSource | None = None, options: ModelOptions | None = None) -> None:
         self._path = None if model is None else Path(model)
         self._options = options or ModelOptions()
+        self._model: Model | None = None
         self._memos: dict[Hashable, Any] = {}
 
-    @cached_property
+    @property
     def model(self) -> Model:
+        """The model, fitted to all sets and domains so far. Read it after `sets` and `domain`."""
+        return self._model or self._load()
+
+    def _load(self, arrays: Callable[[], Any] = dict) -> Model:
         from setaudit.model.runtime.load import load_model
 
         if self._path is None:
             raise InputError("No model was given. Name one, or set `model` in setaudit.toml.")
         size = self._options.size if isinstance(self._options, SizeOptions) else None
-        return load_model(self._path, self._options, size)
+        self._model = load_model(self._path, self._options, size, arrays)
+        return self._model
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, called at most once for each key."""
@@ -58,22 +68,70 @@ class Session:
         self, data: DataSource, options: DataOptions, default_sample: int | None = None
     ) -> SetCollection:
         """The selected sets of `data`, in the form that the model (if there is one) takes."""
-        from setaudit.data.load import load_sets
-
-        def load() -> SetCollection:
-            if self._path is None:
-                return load_sets(data, options, None, default_sample)
-            return self.model.prepare(load_sets(data, options, self.model.hint, default_sample))
-
+        load = partial(self._read, data, options, default_sample)
         if not isinstance(data, str | os.PathLike):
             return load()
         settings = [getattr(options, field.name) for field in dataclasses.fields(DataOptions)]
         sample = default_sample if options.sample is None and options.first is None else None
         return self.memo(("sets", os.fspath(data), repr(settings), sample), load)
 
+    def _read(self, data: DataSource, options: DataOptions, sample: int | None) -> SetCollection:
+        from setaudit.data.load import load_sets
+
+        if self._path is None:
+            return load_sets(data, options, None, sample)
+        model = self._model or self._load()
+        if model.axis_is_guessed:
+            as_stored = replace(options, channels=options.channels or "last")
+            with suppress(InputError):  # the same fault is met again below
+                stored = load_sets(data, as_stored, replace(model.hint, dim=None), sample)
+                self._model = model.oriented_by(stored, certain=options.channels is not None)
+        return self.fit(load_sets(data, options, self.model.hint, sample))
+
+    def fit(self, sets: SetCollection) -> SetCollection:
+        """Fit the model to these sets, and return them in the form that it takes."""
+        self._model = self.model.fitted_to(sets)
+        return self._model.prepare(sets)
+
     def domain(self, options: DomainOptions, sets: SetCollection | None = None) -> Domain:
-        """The sizes and box that the options and the model file state."""
-        return resolve_domain(options, self.model, sets)
+        """The sizes and box that the options and the model file state. The model is checked there."""
+        domain = resolve_domain(options, self.model, sets)
+        sizes = tuple(filter(None, [domain.size, domain.max_size]))
+        box = domain.box and (domain.box.low, domain.box.high)
+
+        def check() -> None:
+            self._model = self.model.within(sizes, box, sets)
+
+        self.memo(("checked", self.model.native, sizes, box and np.stack(box).tobytes(), sets), check)
+        return domain
+
+    def confront(self, sets: SetCollection) -> str | None:
+        """Compare the set network with the runtime on these sets. A mismatch withdraws every proof."""
+        if failure := self.model.disagreement(sets):
+            self._model = self.model.failing([failure])
+        return failure and failure.detail
+
+    def for_each_set(self) -> list[Session]:
+        """This session, and one for each other set that the model takes, unless `--input` chose among them."""
+        return self.memo("each set", lambda: [self, *self._other_sets()])
+
+    def _other_sets(self) -> Iterator[Session]:
+        named = {name: role for name, _, role in (text.rpartition("=") for text in self._options.input)}
+        held = [one for one in self.model.signature.having("context") if one.name not in named]
+        taken: set[str] = set()
+        for one in held if "set" not in named.values() else ():
+            if one.name in taken or sum(length > 1 for length in one.features) < 2:
+                continue
+            own = [f"{spec.name}=context" for spec in self.model.signature.inputs if spec.role != "context"]
+            kept = [f"{name}={role}" for name, role in named.items() if role == "context"]
+            unsized = {
+                field.name: getattr(self._options, field.name) for field in dataclasses.fields(ModelOptions)
+            }
+            other = Session(self._path, ModelOptions(**unsized | {"input": (f"{one.name}=set", *own, *kept)}))
+            with suppress(InputError):
+                if other.model.invariant or (other.model.structure.pools and not self.model.invariant):
+                    taken |= {spec.name for spec in other.model.signature.inputs if spec.role != "context"}
+                    yield other
 
     def header(self, options: Any, *collections: SetCollection) -> dict[str, Any]:
         """The `Result` fields that every command fills in the same way. Call it last."""

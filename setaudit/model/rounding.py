@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.model.structure.findings import jumping_nodes
+from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, apply, evaluate, evaluate_nodes
 from setaudit.network.network import Node, SetNet
@@ -26,6 +28,9 @@ _MARGIN = 8
 _SETS_PER_EXTREME = 2
 _DRAWS = 3
 _JITTERS = 4
+_EXACT = (ops.Const, ops.Count, ops.Held, ops.Select, ops.Spread, ops.Concat, ops.Where)
+_RELATIVE = ("relu", "leaky_relu", "clip", "abs", "power", "exp", "round", "floor", "trunc", "sign")
+"""Runtimes compute these functions to a share of the result. The others may err by a share of 1."""
 
 
 def estimated(model: Model, sets: SetCollection, outputs: Floats) -> Floats:
@@ -43,11 +48,11 @@ def estimated(model: Model, sets: SetCollection, outputs: Floats) -> Floats:
     usable = np.flatnonzero(np.isfinite(outputs).all(axis=1) & model.covers(sets))
     if not len(usable) or not (model.exact or model.invariant):
         return allowance
-    extremes = (np.array([np.abs(one).max() for one in sets]), norms, sets.sizes)
+    extremes = (np.array([np.abs(one).max(initial=0) for one in sets]), norms, sets.sizes)
     chosen = np.unique([usable[np.argsort(key[usable])[-_SETS_PER_EXTREME:]] for key in extremes])
     sample = sets.take(chosen)
     reference = model.run_exact(model.as_seen(sample)) if model.exact else model.run(_reversed(sample))
-    errors = _distances(reference, outputs[chosen])
+    errors = apart(reference, outputs[chosen])
     if jumping_nodes(model.structure.net):  # a set that rounding moves across a step must not set the scale
         return np.maximum(allowance, _MARGIN * (errors / scale[chosen]).min() * scale)
     return np.maximum(
@@ -60,7 +65,7 @@ def measured(model: Model, sets: SetCollection, outputs: Floats) -> Floats:
     allowance = estimated(model, sets, outputs)
     covered = np.flatnonzero(model.covers(sets))
     if model.exact and len(covered) and not jumping_nodes(model.structure.net):
-        errors = _distances(model.run_exact(sets.take(covered)), outputs[covered])
+        errors = apart(model.run_exact(sets.take(covered)), outputs[covered])
         ceiling = _MARGIN**2 * errors.max() + 1e-12 * np.linalg.norm(outputs[covered], axis=1).max()
         allowance[covered] = np.maximum(2 * errors, np.minimum(allowance[covered], ceiling))
     return allowance
@@ -71,6 +76,62 @@ def between_runs(outputs: Floats, precision: float) -> float:
     size = np.linalg.norm(outputs, axis=1).max()
     spread = np.linalg.norm(outputs - outputs.mean(axis=0), axis=1).max()
     return float(min(128 * max(precision, 1e-9), 0.01) * size + 1e-4 * spread)
+
+
+def is_coarse(precision: float) -> bool:
+    """Whether some arithmetic runs in half precision."""
+    return precision >= 1e-4
+
+
+def apart(first: Floats, second: Floats) -> Floats:
+    """The distance between outputs, row by row; 0 where one of them is not finite."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.linalg.norm(first - second, axis=1), posinf=0)
+
+
+def on_each_set(outputs: Floats, usual: Floats, usual_change: float, precision: float) -> Floats:
+    """The change that rounding explains in each output, if it moved the `usual` outputs by `usual_change`."""
+    sizes, usual_size = apart(outputs, np.zeros(1)), np.median(apart(usual, np.zeros(1)))
+    share = min(128 * max(precision, 1e-8), 0.01)
+    return share * sizes + _MARGIN * usual_change + precision * usual_size
+
+
+def from_jitter(output: Floats, jittered: Floats) -> float:
+    """An allowance for one output, from those of inputs that differ only in their last digits."""
+    return float(2 * _MARGIN * np.median(apart(jittered, output)))
+
+
+def of_runtime(net: SetNet, points: Floats, held: Mapping[str, Floats], precision: float) -> float:
+    """A generous allowance for the runtime's error on one set, however badly the network amplifies it.
+
+    Every value is moved by many rounding steps, and then by the opposite amounts, so that a tie or a step that
+    the runtime's rounding could cross is crossed. The error of a sum grows with the number of its terms.
+    """
+    run, step = Run(NUMPY, points[None], held), (2 if is_coarse(precision) else 32) * max(precision, 1e-8)
+    smallest = float(np.finfo(np.float16 if is_coarse(precision) else np.float32).smallest_normal)
+
+    def disturb(rng: np.random.Generator, sign: int, node: Node, value: Floats) -> Floats:
+        op, scale = node.op, np.abs(value) + smallest
+        if isinstance(op, _EXACT):
+            return value
+        if isinstance(op, ops.Activation) and op.kind not in _RELATIVE:
+            scale = scale + 1
+        elif isinstance(op, ops.Attention) or (isinstance(op, ops.Pool) and op.kind not in ("max", "min")):
+            scale = scale * max(1, len(points) / 64)
+        return value + sign * step * scale * rng.uniform(-1, 1, value.shape)
+
+    draws = [partial(disturb, np.random.default_rng(seed), sign) for seed in range(2) for sign in (1, -1)]
+    exact = evaluate(net, run.sets, held)
+    changes = [np.linalg.norm(_disturbed(net, run, draw) - exact) for draw in draws]
+    return float(4 * np.nan_to_num(changes, nan=np.inf, posinf=np.inf).max())
+
+
+def overflows(net: SetNet, points: Floats, held: Mapping[str, Floats], precision: float, exp: bool) -> bool:
+    """Whether the runtime cannot hold the square of some value, or with `exp` its exponential."""
+    largest = float(np.finfo(np.float16 if is_coarse(precision) else np.float32).max)
+    limit = np.log(largest / len(points)) if exp else np.sqrt(largest / len(points))
+    values = evaluate_nodes([node for node in net.nodes if node.inputs], Run(NUMPY, points[None], held))
+    return any(np.abs(value).max() > limit for value in (points, *values))
 
 
 def network_noise(net: SetNet, points: Floats, held: Mapping[str, Floats], precision: float) -> float:
@@ -151,10 +212,6 @@ def _disturbed(net: SetNet, run: Run, disturb: Callable[[Node, Floats], Floats])
         for node in net.nodes:
             values[node] = disturb(node, apply(node, run, [values[source] for source in node.inputs]))
     return values[net.output]
-
-
-def _distances(first: Floats, second: Floats) -> Floats:
-    return np.nan_to_num(np.linalg.norm(first - second, axis=1))
 
 
 def _reversed(sets: SetCollection) -> SetCollection:

@@ -28,7 +28,7 @@ def run_inspect(session: Session, options: InspectOptions) -> InspectResult:
     model = session.model
     obstacles = _obstacles(model.structure.net)
     return InspectResult(
-        set_axis=model.signature.anchor.positions("set", "flat")[0],
+        set_axis=model.signature.set_axis,
         blocks=blocks_of(model.structure),
         obstacles=obstacles,
         jump=_jump(model.jump) if model.jump else None,

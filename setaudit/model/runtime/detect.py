@@ -1,84 +1,153 @@
 """Chooses how to read a model's inputs, trusting flags first, then the file, the data and trial runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
+
+import numpy as np
 
 from setaudit.errors import InputError
+from setaudit.model.graph.source import Declared
+from setaudit.model.graph.tensor import kind_of
 from setaudit.model.runtime.trial import Fit, Trials
-from setaudit.model.structure.candidates import Given, guessed_widths, signatures
+from setaudit.model.structure import names
+from setaudit.model.structure.candidates import Given, guessed_widths, lone_masks, signatures
 from setaudit.model.structure.computation import MIXES_BATCH
-from setaudit.model.structure.findings import joins_inputs
-from setaudit.model.structure.guesses import fits_guess, guess_shapes, widths_to_try
+from setaudit.model.structure.findings import downstream, joins_inputs
+from setaudit.model.structure.guesses import fits_guess, guess_shapes, shapes_of_data, widths_to_try
 from setaudit.model.structure.signature import Signature
-from setaudit.network.ops import Opaque
+from setaudit.network import ops
 
 _SIZES = (23, 101)
 """Primes, so that a size baked into the file cannot pass for the traced one."""
 _MOST_FITS = 8
 _MOST_RETRIES = 24
 _LARGEST_BAKED = 1 << 14
+_PATIENCE = 4.0
+"""CPU seconds that may go on inputs which the model refuses."""
+_COORDINATES, _CLOUD = 3, 32
 
 
-def detect(trials: Trials, given: Given, size: int | None) -> Fit:
-    """`size` is the only set size that matters, if there is one."""
+def detect(trials: Trials, given: Given, size: int | None) -> tuple[Fit, ...]:
+    """The best reading, and then any with another set axis that nothing speaks against.
+
+    `size` is the only set size that matters, if there is one.
+    """
     source = trials.source
-    stated = [length for one in source.inputs for length in one.shape or () if isinstance(length, int)]
-    examples = [length for length in stated if length > 1] if source.sizes_are_examples else []
-    search = _Search(trials, given, size, examples)
-    if trials.declares_shapes:
-        fit = search.best(signatures(source.inputs, given, source.sizes_are_examples))
+    if all(one.shape is not None for one in source.inputs):
+        search = _Search(trials, given, size, source.inputs, source.sizes_are_examples)
+        fits = search.best(search.declared(), trusted=True) or search.unpooled()
     else:
-        fit = next(filter(None, map(search.best, search.guessed())), None)
-    if fit is None:
+        search = _Search(trials, given, size, shapes_of_data(source.inputs, given), True)
+        fits = search.best(search.declared(), trusted=True) if search.inputs else ()
+        search = _Search(trials, given, size, source.inputs, False)
+        fits = fits or next(filter(None, map(search.best, search.guessed())), None) or search.unpooled()
+    if not fits:
         raise _nothing_fits(trials)
-    return fit
+    return fits
 
 
-@dataclass(frozen=True)
 class _Search:
-    trials: Trials
-    given: Given
-    size: int | None
-    examples: list[int]
+    """`examples` says that the lengths of `inputs` are those of an example, and others may run too."""
 
-    @property
-    def sizes(self) -> list[int]:
-        return [*([self.size] if self.size and self.size > 1 else []), *_SIZES, *self.examples]
+    def __init__(
+        self, trials: Trials, given: Given, size: int | None, inputs: Sequence[Declared], examples: bool
+    ) -> None:
+        self.trials, self.given, self.size, self.inputs, self.free = trials, given, size, inputs, examples
+        stated = [length for one in inputs for length in one.shape or () if isinstance(length, int)]
+        self.examples = [length for length in stated if length > 1] if examples else []
+        self.sizes = [*([size] if size and size > 1 else []), *_SIZES, *self.examples]
+        self.per_element: list[Fit] = []
+        self.patience = trials.wasted + _PATIENCE
 
-    def best(self, candidates: Iterable[Signature]) -> Fit | None:
-        fits: list[Fit] = []
-        per_element = False  # a reading that analysis followed to the end gave only unpooled outputs
-        for rank, signature in enumerate(candidates):
-            if len(fits) == _MOST_FITS or (fits and self._guesses_more(signature, fits[0].signature)):
-                break
-            fit = self._fit(signature, thorough=rank < _MOST_RETRIES and not fits)
-            if fit and self._is_convincing(fit):
-                return fit
-            per_element |= not fits and self.trials.followed_unpooled and self.trials.declares_shapes
-            fits += [fit] if fit and not per_element else []
-        return max(fits, key=partial(_merit, self.trials), default=None) if len(fits) != 1 else fits[0]
+    def declared(self) -> Iterator[Signature]:
+        return signatures(self.inputs, self.given, self.free)
 
     def guessed(self) -> Iterator[Iterable[Signature]]:
         """Groups of guesses, by feature width: those that run at a usual size, then a few of the others."""
         widths = widths_to_try(self.trials.source.lengths(), self.given)
-        for width in widths:
-            yield filter(self._runs, self._guesses(width, widths))
-        for width in widths[:3]:
-            yield islice(self._guesses(width, widths), _MOST_RETRIES)
+        running = (filter(self._runs, self._guesses(width, widths)) for width in widths)
+        others = (islice(self._guesses(width, widths), _MOST_RETRIES) for width in widths[:3])
+        return chain(running, others)
+
+    def best(self, candidates: Iterable[Signature], trusted: bool = False) -> tuple[Fit, ...]:
+        """With `trusted` shapes, a per-element reading that is followed to the end beats any doubtful one."""
+        fits: list[Fit] = []
+        followed = None
+        for rank, signature in enumerate(candidates):
+            if len(fits) == _MOST_FITS or self.trials.wasted > self.patience:
+                break
+            if fits and self._guesses_more(signature, fits[0].signature):
+                continue
+            fit = self._fit(signature, thorough=rank < _MOST_RETRIES and not (fits or followed))
+            if fit and fit.element_axis is not None:
+                self.per_element.append(fit)
+                followed = followed or (fit if not fits and self._is_convincing(fit) else None)
+            elif fit and self._is_convincing(fit):
+                return (fit,)
+            elif fit and not (followed and trusted):
+                fits.append(fit)
+        return self._ranked(fits) or ((followed,) if followed else ())
+
+    def unpooled(self) -> tuple[Fit, ...]:
+        return self._ranked(self.per_element[:_MOST_FITS])
+
+    def _ranked(self, fits: Sequence[Fit]) -> tuple[Fit, ...]:
+        """Chooses among readings that analysis cannot follow to the end. The likeliest wins a tie."""
+        if len(fits) < 2:
+            return tuple(fits)
+        merits = {fit: self._merit(fit) for fit in fits}
+        best = max(fits, key=merits.__getitem__)
+        if best.signature.width <= _COORDINATES and best.size >= _CLOUD:
+            return (best,)
+        tied = [fit for fit in fits if merits[fit][:-1] == merits[best][:-1]]
+        rivals = {fit.signature.set_axis: fit for fit in tied[::-1] if _is_transposed(fit, best)}
+        return best, *rivals.values()
+
+    def _merit(self, fit: Fit) -> tuple[bool, ...]:
+        """Evidence for a reading, strongest first. The last is too weak to rule out another axis."""
+        net, pools = fit.structure.net, fit.structure.pools
+        pooling = any(pool.kind != "other" for pool in pools)
+        unknown = downstream(net, *net.opaque)
+        weighted = any(  # weights can only be applied along the features
+            isinstance(node.op, ops.Affine) and node.order and len(np.unique(node.op.weight)) > 3
+            for node in net.nodes
+            if node not in unknown
+        )
+        return (
+            net.input in net.nodes,
+            self._roles_fit(fit),
+            pooling and not net.opaque,
+            len(fit.signature.anchor.positions("batch")) < 2,
+            any(pool.masked for pool in pools),
+            not lone_masks(fit.signature.inputs),
+            self.trials.ignores_order(fit),
+            weighted,
+            pooling and fit.size > _COORDINATES,
+        )
+
+    def _roles_fit(self, fit: Fit) -> bool:
+        """An input that picks entries is no mask, and is not the set while real features are held fixed."""
+        signature = fit.signature
+        picking = {name for name in fit.indices if name not in self.given.roles}
+        masks = [one.name for one in signature.having("mask", "padding") if not names.MASK.search(one.name)]
+        only_indices = not signature.takes_tokens and all(
+            one.name in picking and kind_of(one.dtype) == "int" for one in signature.having("set")
+        )
+        held = any(kind_of(one.dtype) == "float" for one in signature.having("context"))
+        return not picking.intersection(masks) and not (only_indices and held)
 
     def _guesses(self, width: int, widths: Sequence[int]) -> Iterator[Signature]:
-        for guess in guess_shapes(self.trials.source.inputs, width, widths, self.given):
+        for guess in guess_shapes(self.inputs, width, widths, self.given):
+            if self.trials.wasted > self.patience:
+                return
             readings = islice(signatures(guess, self.given, examples=False), _MOST_FITS)
             yield from (signature for signature in readings if fits_guess(signature, guess))
 
     def _guesses_more(self, signature: Signature, other: Signature) -> bool:
-        inputs = self.trials.source.inputs
-        return guessed_widths(signature, inputs) > guessed_widths(other, inputs)
+        return guessed_widths(signature, self.inputs) > guessed_widths(other, self.inputs)
 
     def _runs(self, signature: Signature) -> bool:
-        return bool(self.trials.outputs(signature, signature.declared_batch or 2, self.sizes[0]))
+        return self.trials.outputs(signature, signature.declared_batch or 2, self.sizes[0]) is not None
 
     def _fit(self, signature: Signature, thorough: bool) -> Fit | None:
         """`thorough` also tries the numbers in the file, one of which may be a baked size."""
@@ -109,33 +178,32 @@ class _Search:
         one_set = one_set or joins_inputs(structure.net, widths)
         batch_as_features = signature.anchor.axes[0].role == "feature"  # unless nothing else fits
         forgiven = {MIXES_BATCH} if len(signature.anchor.positions("batch")) == 1 else set()
-        followed = {
-            node.op.reason for node in structure.net.opaque if isinstance(node.op, Opaque)
-        } <= forgiven
-        return bool(structure.pools) and followed and masks_work and one_set and not batch_as_features
+        reasons = {node.op.reason for node in structure.net.opaque if isinstance(node.op, ops.Opaque)}
+        pooling = bool(structure.pools) or fit.element_axis is not None
+        return pooling and reasons <= forgiven and masks_work and one_set and not batch_as_features
 
 
-def _merit(trials: Trials, fit: Fit) -> tuple[int, ...]:
-    """Chooses among readings that analysis cannot follow to the end. The likeliest wins a tie."""
-    net, pools = fit.structure.net, fit.structure.pools
-    pooling = any(pool.kind != "other" for pool in pools)
-    masked = any(pool.masked for pool in pools)
-    followed = pooling and not net.opaque
-    usual_batch = len(fit.signature.anchor.positions("batch")) < 2
-    return net.input in net.nodes, followed, usual_batch, masked, trials.ignores_order(fit), pooling
+def _is_transposed(fit: Fit, other: Fit) -> bool:
+    """Whether the two readings differ in which axis of one input lists the elements, but not the sets."""
+    first, second = fit.signature.anchor, other.signature.anchor
+    same_batch = first.name == second.name and first.positions("batch") == second.positions("batch")
+    return same_batch and fit.signature.set_axis != other.signature.set_axis
 
 
 def _nothing_fits(trials: Trials) -> InputError:
     path, options = trials.source.path, trials.options
-    if trials.unpooled and (trials.declares_shapes or trials.followed_unpooled):
-        return InputError(
-            f"{path}: {trials.unpooled} has a value for each element, not one for each set. "
-            "Name a pooled output or internal tensor with --output, or the set axis with --set-axis."
-        )
+    declared = all(one.shape is not None for one in trials.source.inputs)
+    if trials.no_output and (declared or not trials.first_error or "float tensor" in trials.no_output):
+        return InputError(f"{path}: {trials.no_output}")
     told = options.input or options.set_axis is not None
     how = "with the roles and axis given" if told else "in any layout tried"
     cause = f" The first error was: {trials.first_error.rstrip('.')}." if trials.first_error else ""
+    shapes = (
+        ""
+        if declared
+        else " The file records no shapes: give DATA with an array named after each input, or export it to ONNX."
+    )
     return InputError(
         f"{path}: does not run as a set model with a float output {how}.{cause} Say what the inputs are "
-        "with --input NAME=ROLE, --set-axis and --size, or export it to ONNX, which records their shapes."
+        f"with --input NAME=ROLE, --set-axis and --size.{shapes}"
     )

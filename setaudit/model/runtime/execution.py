@@ -1,22 +1,19 @@
 """Runs ragged collections in batches by size, padding only behind a tested mask."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
-from typing import Any
 
 import numpy as np
 
 from setaudit import progress
-from setaudit.arrays import Floats, Ints
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.model.runtime.checks import Checks
 from setaudit.model.runtime.feeds import Batch, as_seen
-from setaudit.model.runtime.native import Native
-from setaudit.model.runtime.trial import Fit
-from setaudit.network import ops
 from setaudit.network.backend import NUMPY
-from setaudit.network.evaluate import Run, evaluate, evaluate_nodes
+from setaudit.network.evaluate import Run, evaluate_nodes
 from setaudit.network.network import Node
 
 _NUMBERS_PER_BATCH = 1 << 22
@@ -33,13 +30,29 @@ class Route(Enum):
     """On the set network, because a node of the file has the size written into it."""
 
 
+_NOTES = {
+    Route.PADDED: "Smaller sets were padded to {size} elements behind the model's mask.",
+    Route.RESIZED: (
+        "The file fixes the set size at {size}, but its graph does not depend on it. "
+        "Other sizes ran on its own runtime with the declared size erased."
+    ),
+    Route.GRAPH: (
+        "The file fixes the set size at {size}, but what it computes does not depend on it. Other sizes "
+        "ran on the analysed graph in float64, which agrees with the runtime at size {size}."
+    ),
+}
+
+
 class Executor:
-    def __init__(self, name: str, native: Native, fit: Fit, checks: Checks) -> None:
-        self.name, self.native, self.fit, self.checks = name, native, fit, checks
-        self.used: set[Route] = set()
+    """Finds a way to run each set size, and remembers which ways were used."""
+
+    def __init__(self, checks: Checks) -> None:
+        self.checks, self.native, self.fit = checks, checks.native, checks.fit
+        self.used: set[Route | None] = set()
         self._routes: dict[int, Route | None] = {}
 
     def route(self, size: int) -> Route | None:
+        """How sets of this size run, if they do."""
         if size not in self._routes:
             self._routes[size] = self._choose(size)
         return self._routes[size]
@@ -52,6 +65,7 @@ class Executor:
         return self.fit.fixed and proved and checks.padding.status != "fail"
 
     def refusal(self, size: int) -> str | None:
+        """Why sets of this size cannot be run, and what does work."""
         if self.route(size):
             return None
         fit, structure = self.fit, self.fit.structure
@@ -69,33 +83,70 @@ class Executor:
             "(noise, jitter, replace, pgd), or export it with a dynamic set axis."
         )
 
-    def run(self, sets: SetCollection) -> Floats:
-        if self.fit.signature.takes_tokens and sets.tokens is None:
-            raise InputError(
-                f"{self.name}: takes token ids, not vectors. Give data with token_ids and offsets."
-            )
-        for size in np.unique(sets.sizes).tolist():
-            if refusal := self.refusal(size):
-                raise InputError(
-                    f"{self.name}: set {sets.ids[int(np.argmax(sets.sizes == size))]} does not fit. {refusal}"
-                )
-        alone = self.checks.batch.status == "fail" or any(
-            not one.positions("batch")
-            for one in self.fit.signature.having("context")
-            if one.name in sets.extras
-        )
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about how sets were run."""
+        notes = [text.format(size=self.fit.size) for route, text in _NOTES.items() if route in self.used]
+        if self.checks.batch.status == "fail":
+            notes.append("Each set was run alone, because the sets of a batch affect each other.")
+        return notes
+
+    def run(self, sets: SetCollection) -> list[Floats]:
+        """Each set's output, as `Native.run` lays it out. Every size must have a route."""
         outputs: dict[int, Floats] = {}
         with progress.task("Running the model", len(sets)) as advance:
-            for chosen in self._groups(sets, alone):
-                outputs.update(zip(chosen.tolist(), self._run_group(sets, chosen), strict=True))
+            for chosen in self.groups(sets):
+                batch = self.batch_of(sets, chosen)
+                self.used.add(self.route(batch.size))
+                outputs.update(zip(chosen.tolist(), self.run_batch(batch), strict=True))
                 advance(len(chosen))
-        return np.stack([outputs[index] for index in range(len(sets))])
+        return [outputs[index] for index in range(len(sets))]
+
+    def run_batch(self, batch: Batch) -> Floats:
+        """The outputs of one batch, by the route for its size."""
+        route = self.route(batch.size)
+        if route is Route.GRAPH:
+            return self.checks.exact(replace(batch, elements=as_seen(self.fit.signature, batch.elements)))
+        if route is Route.PADDED:
+            batch = batch.padded(self.fit.size, self.native.pad_value or 0)
+        return self.native.run(batch, resized=route is Route.RESIZED)
+
+    def batch_of(self, sets: SetCollection, chosen: Ints) -> Batch:
+        """These equal-sized sets, with their context."""
+        tokens = self.fit.signature.takes_tokens
+        elements = np.stack([sets.tokens_of(i)[:, None] if tokens else sets[i] for i in chosen])
+        return Batch(elements, None, {name: one[chosen] for name, one in self.held(sets).items()})
+
+    def groups(self, sets: SetCollection) -> Iterator[Ints]:
+        """Positions of equal-sized sets, in batches whose largest tensor stays small."""
+        contexts = [one for one in self.fit.signature.having("context") if one.name in sets.extras]
+        alone = self.checks.batch.status == "fail" or not all(one.positions("batch") for one in contexts)
+        for size in np.unique(sets.sizes).tolist():
+            step = 1 if alone else max(1, _NUMBERS_PER_BATCH // self.numbers(size))
+            positions = np.flatnonzero(sets.sizes == size)
+            yield from (positions[start : start + step] for start in range(0, len(positions), step))
+
+    def numbers(self, size: int) -> int:
+        """About how many numbers the largest tensor holds, for one set of this size."""
+        net = self.fit.structure.net
+        largest = max(1, *(node.width * size ** min(node.order, 2) for node in (net.input, *net.nodes)))
+        return largest * (16 if net.opaque and size < 256 else 1)
+
+    def unmasked(self, batch: Batch) -> Bools:
+        """For each set, whether the model takes none of its rows for padding."""
+        structure, kept = self.fit.structure, np.ones(len(batch), dtype=bool)
+        if mask := structure.derived_mask:
+            run = Run(NUMPY, as_seen(self.fit.signature, batch.elements), batch.context)
+            kept &= (evaluate_nodes([mask.node], run)[0] == mask.real).all(axis=(1, 2))
+        if structure.pad_token is not None:
+            kept &= (batch.elements != structure.pad_token).all(axis=(1, 2))
+        return kept
 
     def values(self, sets: SetCollection, nodes: Sequence[Node]) -> list[list[Floats]]:
         """For each set, the values of these nodes of the set network, in float64."""
         held = self.held(sets)
         found: dict[int, list[Floats]] = {}
-        for chosen in self._groups(sets):
+        for chosen in self.groups(sets):
             run = Run(
                 NUMPY,
                 np.stack([sets[index] for index in chosen]),
@@ -107,10 +158,13 @@ class Executor:
         return [found[index] for index in range(len(sets))]
 
     def held(self, sets: SetCollection) -> dict[str, Floats]:
+        """The sets' context inputs, flattened as the set network takes them."""
         names = [one.name for one in self.fit.signature.having("context") if one.name in sets.extras]
         return {name: np.asarray(sets.extras[name], np.float64).reshape(len(sets), -1) for name in names}
 
     def _choose(self, size: int) -> Route | None:
+        if size == 0:
+            return self._empty_route()
         if (
             size < self.fit.structure.least_size
             and not self.fit.structure.net.opaque
@@ -121,7 +175,7 @@ class Executor:
             return Route.AS_GIVEN
         if (
             size < self.fit.size
-            and self.checks.samples.pad_value is not None
+            and self.native.pad_value is not None
             and self.checks.padding_content.status == "pass"
         ):
             return Route.PADDED if self.fit.fixed or self.checks.padding.status == "pass" else None
@@ -130,33 +184,22 @@ class Executor:
         return Route.RESIZED if self._resizes_natively(size) else Route.GRAPH
 
     def _resizes_natively(self, size: int) -> bool:
-        batch = self.checks.samples.of_size(size)
+        batch = self.native.sample(size)
         try:
             return self.checks.agreement(batch, self.native.run(batch, resized=True)).status == "pass"
         except InputError:
             return False
 
-    def _groups(self, sets: SetCollection, alone: bool = False) -> Iterator[Ints]:
-        """Positions of equal-sized sets, in batches whose largest tensor stays small."""
-        nodes = self.fit.structure.net.nodes
-        for size in np.unique(sets.sizes).tolist():
-            largest = max(size * sets.dim, *(node.width * size ** min(node.order, 2) for node in nodes))
-            largest *= 16 if any(isinstance(node.op, ops.Opaque) for node in nodes) and size < 256 else 1
-            step = 1 if alone else max(1, _NUMBERS_PER_BATCH // max(largest, 1))
-            positions = np.flatnonzero(sets.sizes == size)
-            yield from (positions[start : start + step] for start in range(0, len(positions), step))
-
-    def _run_group(self, sets: SetCollection, chosen: Ints) -> Floats:
-        route = self.route(int(sets.sizes[chosen[0]]))
-        assert route is not None
-        self.used.add(route)
-        context: dict[str, Any] = {name: one[chosen] for name, one in self.held(sets).items()}
-        tokens = self.fit.signature.takes_tokens and route is not Route.GRAPH
-        batch = Batch(
-            np.stack([sets.tokens_of(i)[:, None] if tokens else sets[i] for i in chosen]), None, context
-        )
-        if route is Route.GRAPH:
-            return evaluate(self.fit.structure.net, as_seen(self.fit.signature, batch.elements), context)
-        if route is Route.PADDED:
-            batch = batch.padded(self.fit.size, self.checks.samples.pad_value or 0)
-        return self.native.run(batch, resized=route is Route.RESIZED)
+    def _empty_route(self) -> Route | None:
+        """An empty set runs behind a mask that was tested, or as it is, provided that its output is finite."""
+        sample = self.native.sample(self.fit.size)
+        empty, fill = replace(sample, elements=sample.elements[:, :0]), self.native.pad_value
+        if self.fit.element_axis is not None:
+            return None
+        if fill is not None and self.checks.padding.status == "pass":
+            route, empty = Route.PADDED, empty.padded(self.fit.size, fill)
+        elif {pool.kind for pool in self.fit.structure.pools} == {"sum"} and self.native.accepts(0):
+            route = Route.AS_GIVEN  # for any other pool, a runtime's answer is an accident
+        else:
+            return None
+        return route if np.isfinite(self.native.run(empty)).all() else None

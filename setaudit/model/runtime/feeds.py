@@ -1,7 +1,7 @@
 """Lays out a batch of sets as the arrays that a model takes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from setaudit.model.structure.signature import InputSpec, Signature
 
 @dataclass(frozen=True)
 class Batch:
+    """Sets of one size, with what a model takes beside them."""
+
     elements: NDArray[Any]
     """`[sets, n, width]`; token ids have width 1."""
     lengths: Ints | None = None
@@ -26,19 +28,35 @@ class Batch:
     def __len__(self) -> int:
         return len(self.elements)
 
+    @property
+    def size(self) -> int:
+        """The rows of each set, padding included."""
+        return self.elements.shape[1]
+
+    def reordered(self, orders: Ints) -> "Batch":
+        """Each set with its rows in its own order."""
+        return replace(self, elements=self.elements[np.arange(len(self))[:, None], orders])
+
+    def one_by_one(self, run: Callable[["Batch"], Floats]) -> Floats:
+        """The outputs when each set is run alone."""
+        return np.concatenate([run(self.take([index])) for index in range(len(self))])
+
     def take(self, chosen: Any) -> "Batch":
+        """The sets at these positions."""
         lengths = None if self.lengths is None else self.lengths[chosen]
         return Batch(
             self.elements[chosen], lengths, {name: one[chosen] for name, one in self.context.items()}
         )
 
     def padded(self, size: int, fill: float) -> "Batch":
+        """The sets filled up to `size` rows, behind their mask."""
         count, length = self.elements.shape[:2]
         elements = np.pad(self.elements, [(0, 0), (0, size - length), (0, 0)], constant_values=fill)
         return Batch(elements, np.full(count, length), self.context)
 
 
 def feeds_for(signature: Signature, batch: Batch) -> dict[str, NDArray[Any]]:
+    """The array for each of the model's inputs."""
     count, size = batch.elements.shape[:2]
     lengths = np.full(count, size) if batch.lengths is None else batch.lengths
     real = np.arange(size) < lengths[:, None]
@@ -85,8 +103,20 @@ def as_seen(signature: Signature, elements: Floats) -> Floats:
     return np.concatenate(rounded, axis=-1, dtype=np.float64)
 
 
-def rows_of_output(output: NDArray[Any], count: int) -> NDArray[Any] | None:
-    """The output as one row per set, or None if no axis of it can be the batch."""
+def rows_of_output(
+    output: NDArray[Any], count: int, element_axis: int | None = None, size: int = 1
+) -> NDArray[Any] | None:
+    """The output as one row per set, or None if no axis of it can be the batch.
+
+    With an `element_axis`, a row holds the outputs of the set's `size` elements, one after another.
+    """
+    if element_axis is not None:
+        if output.shape[element_axis] == count * size:
+            return np.moveaxis(output, element_axis, 0).reshape(count, -1)
+        parts = rows_of_output(np.moveaxis(output, element_axis, -1), count)
+        if parts is None or parts.shape[1] % size:
+            return None
+        return parts.reshape(count, -1, size).swapaxes(1, 2).reshape(count, -1)
     leading = np.cumprod(output.shape or (1,))
     if count in leading or count == 1:
         return output.reshape(count, -1)

@@ -1,4 +1,4 @@
-"""Fits data to a model: what readers should look for, and whether what they found can be run."""
+"""Fits data to a model: what readers should look for, whether it can be run, and what it settles."""
 
 from dataclasses import replace
 
@@ -14,19 +14,23 @@ from setaudit.model.structure.signature import Axis, InputSpec
 
 
 def data_hint(trials: Trials, fit: Fit) -> DataHint:
+    """What a reader of data needs to know of the model."""
     signature, structure = fit.signature, fit.structure
     return DataHint(
         dim=None if signature.takes_tokens or _takes_any_width(trials, fit) else signature.width,
         inputs=tuple(
-            NamedInput(one.name, one.role, one.width, _channels_first(one)) for one in signature.inputs
+            NamedInput(one.name, one.role, one.width, channels_first(one), (*one.positions("batch"),) or (0,))
+            for one in signature.inputs
         ),
         tokens=signature.takes_tokens,
         size=fit.size if fit.fixed else None,
         pad_value=structure.derived_mask.pad_value if structure.derived_mask else structure.pad_token,
+        per_element=fit.element_axis is not None,
     )
 
 
-def _channels_first(spec: InputSpec) -> bool:
+def channels_first(spec: InputSpec) -> bool:
+    """Whether the input lists an element's features before the elements."""
     wide = [position for position in spec.positions("feature") if spec.axes[position].length != 1]
     return spec.role != "context" and any(
         position < at for position in wide or spec.positions("feature")[:1] for at in spec.positions("set")
@@ -62,7 +66,18 @@ def unknown_shapes(trials: Trials, fit: Fit, given: Given, sets: SetCollection) 
     return given
 
 
+def labels_fit(fit: Fit, sets: SetCollection, width: int) -> bool:
+    """Whether the data's labels or targets are plainly those of the audited output, which has this width."""
+    labels = sets.labels if fit.element_axis is None else sets.element_labels
+    if labels is None:
+        return fit.element_axis is None and sets.targets is not None and sets.targets[0].size == width
+    classes = max(len(sets.class_names or ()), int(labels.max()) + 1)
+    is_vector = sum(length != 1 for length in fit.tensor.shape) <= 1 + (fit.batch > 1)
+    return classes <= max(width, 2) and (fit.element_axis is not None or (is_vector and 2 * classes > width))
+
+
 def fit_to_model(model: str, fit: Fit, sets: SetCollection) -> SetCollection:
+    """The sets, checked against the inputs, with token ids embedded."""
     data = sets.origin.path or "the data"
     for spec in fit.signature.having("context"):
         if spec.name in sets.extras and sets.extras[spec.name][0].size != spec.width:

@@ -13,6 +13,8 @@ from setaudit.model.structure import names
 from setaudit.model.structure.signature import Axis, InputSpec, Signature
 from setaudit.options.common import ROLES, ModelOptions
 
+StoredArrays = Mapping[str, tuple[tuple[int, ...], str]]
+"""The shape and type of each array of the data."""
 _FREE_WIDTH = 3
 _FREE_LENGTH = 5
 _MOST_COMBINATIONS = 32
@@ -28,6 +30,7 @@ class Given:
     """The data's width, for a model that takes any."""
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The data's shapes for context inputs, without the batch axis."""
+    arrays: StoredArrays = field(default_factory=dict)
 
 
 def given_by(options: ModelOptions, inputs: Sequence[Declared]) -> Given:
@@ -47,6 +50,7 @@ def given_by(options: ModelOptions, inputs: Sequence[Declared]) -> Given:
 
 def signatures(inputs: Sequence[Declared], given: Given, examples: bool) -> Iterator[Signature]:
     """`examples` says that the declared lengths are only an example's, so batch and set axes are free."""
+    last_resorts = []
     for anchor, axes in _anchors(inputs, given):
         reader = _Reader(anchor, axes, inputs, given, examples)
         choices = [
@@ -54,20 +58,26 @@ def signatures(inputs: Sequence[Declared], given: Given, examples: bool) -> Iter
         ]
         for combination in itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS):
             specs = tuple(_in_layout(combination))
-            if not _is_plausible([spec for spec in specs if spec.name not in given.roles]):
+            guessed = [spec for spec in specs if spec.name not in given.roles]
+            masks = [spec.name for spec in guessed if spec.role in ("mask", "padding")]
+            if len(masks) > 1 and not all(map(names.MASK.search, masks)):
                 continue
-            sets = [spec for spec in specs if spec.role == "set"]
-            if len(sets) == 1 and sets[0].width == 1:  # Keras takes token ids as floats by default
-                yield Signature(specs, takes_tokens=True)
-            yield Signature(specs)
+            found = [Signature(specs)]
+            if (
+                len(found[0].having("set")) == found[0].width == 1
+            ):  # Keras takes token ids as floats by default
+                found.insert(0, Signature(specs, takes_tokens=True))
+            if not (held := lone_masks(guessed)):
+                yield from found
+            elif all(reader.is_per_set(one) for one in inputs if one.name in held):
+                last_resorts += found
+    yield from last_resorts
 
 
-def _is_plausible(guessed: Sequence[InputSpec]) -> bool:
-    """A mask is context only beside another set, and a second mask must be named as one."""
-    held = [spec.name for spec in guessed if spec.role == "context"]
-    masks = [spec.name for spec in guessed if spec.role in ("mask", "padding")]
-    lone_mask = bool(held) and all(map(names.MASK.search, held))
-    return not lone_mask and (len(masks) < 2 or all(map(names.MASK.search, masks)))
+def lone_masks(specs: Sequence[InputSpec]) -> list[str]:
+    """The context inputs, if all are named as masks. With no other set for them to mask, that is suspect."""
+    held = [spec.name for spec in specs if spec.role == "context"]
+    return held if all(map(names.MASK.search, held)) else []
 
 
 def _in_layout(specs: Sequence[InputSpec]) -> Iterator[InputSpec]:
@@ -175,6 +185,11 @@ class _Reader:
         if counts and context.width == 1 and len(shape) >= self.batch_axes:
             found.insert(0, self.spec(declared, "lengths", per_set))
         return [spec for spec in found if role in (None, spec.role)]
+
+    def is_per_set(self, declared: Declared) -> bool:
+        """Whether the input has the same shape for any set, as a mask of actions or classes has."""
+        shape = declared.shape or ()
+        return self.length not in shape[self.batch_axes :] and all(isinstance(n, int) for n in shape[1:])
 
     def _set_layouts(self, shape: tuple[int | str, ...]) -> Iterator[list[str]]:
         """Axis roles with the set along each axis that could be it."""

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from setaudit.model.graph.source import Declared
+from setaudit.model.graph.tensor import kind_of
 from setaudit.model.structure import names
 from setaudit.model.structure.candidates import Given
 from setaudit.model.structure.signature import Signature
@@ -11,6 +12,18 @@ from setaudit.model.structure.signature import Signature
 Layout = tuple[str, tuple[int | str, ...]]
 _MOST_PER_WIDTH = 400
 _USUAL_WIDTHS = 12
+
+
+def shapes_of_data(inputs: Sequence[Declared], given: Given) -> tuple[Declared, ...]:
+    """The inputs as the data's arrays of the same names have them. Empty unless each has one."""
+    if not all(one.name in given.arrays and given.arrays[one.name][0] for one in inputs):
+        return ()
+    found = []
+    for one in inputs:
+        shape, dtype = given.arrays[one.name]
+        types = {"float": one.dtype or "float32", "int": "int64", "bool": "bool"}
+        found.append(Declared(one.name, types[kind_of(dtype)], ("batch", *shape[1:])))
+    return tuple(found)
 
 
 def widths_to_try(lengths: Sequence[int], given: Given) -> list[int]:
@@ -73,11 +86,14 @@ def _companions(
     ]
     counts: list[Layout] = [("int64", lead[:1])]
     role = given.roles.get(one.name)
-    if role in ("mask", "padding") or (role is None and names.MASK.search(one.name)):
+    if role in ("mask", "padding"):
         return masks
+    if role is None and names.MASK.search(one.name):
+        return masks + [(dtype, ("batch", width)) for width in widths[:6] for dtype in (floats, "bool")]
     wider: list[Layout] = []
     for width in widths:
         beside = tuple(width if axis == max(set(shape) - set(lead), default=0) else axis for axis in shape)
         wider += [(floats, ("batch", width)), (floats, beside)]
     counts_first = len(lead) == 1 or role == "lengths" or names.LENGTH.search(one.name)
-    return counts + masks + wider if counts_first else masks + counts + wider
+    ids: list[Layout] = [("int64", lead)] * (len(lead) > 1)
+    return (counts + masks if counts_first else masks + counts) + ids + wider

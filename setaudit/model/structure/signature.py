@@ -72,6 +72,11 @@ class Signature:
         return self.having("set")[0]
 
     @property
+    def set_axis(self) -> int:
+        """The axis of the first set input that lists the elements."""
+        return self.anchor.positions("set", "flat")[0]
+
+    @property
     def width(self) -> int:
         """Numbers per element in the inputs."""
         return sum(one.width for one in self.having("set"))
