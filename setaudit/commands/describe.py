@@ -64,4 +64,5 @@ def describe_data(sets: SetCollection) -> DataInfo:
         selection=sets.origin.selection,
         notes=sets.origin.notes,
         doubts=sets.origin.doubts,
+        labels_sha256=sets.labels_sha256,
     )

@@ -112,7 +112,7 @@ class Session:
         return failure and failure.detail
 
     def for_each_set(self) -> list[Session]:
-        """This session, and one for each other set that the model takes, unless `--input` chose among them."""
+        """This session, and one for each other set that the model takes, unless `--input` chose one."""
         return self.memo("each set", lambda: [self, *self._other_sets()])
 
     def _other_sets(self) -> Iterator[Session]:

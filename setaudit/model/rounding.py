@@ -10,7 +10,6 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
-from setaudit.model.structure.findings import jumping_nodes
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, apply, evaluate, evaluate_nodes
@@ -53,7 +52,7 @@ def estimated(model: Model, sets: SetCollection, outputs: Floats) -> Floats:
     sample = sets.take(chosen)
     reference = model.run_exact(model.as_seen(sample)) if model.exact else model.run(_reversed(sample))
     errors = apart(reference, outputs[chosen])
-    if jumping_nodes(model.structure.net):  # a set that rounding moves across a step must not set the scale
+    if model.structure.net.jumps:  # a set that rounding moves across a step must not set the scale
         return np.maximum(allowance, _MARGIN * (errors / scale[chosen]).min() * scale)
     return np.maximum(
         allowance, _MARGIN * np.maximum((errors / scale[chosen]).max() * scale, np.median(errors))
@@ -64,7 +63,7 @@ def measured(model: Model, sets: SetCollection, outputs: Floats) -> Floats:
     """The estimate, corrected by each set's true error, input cast included, where that can be known."""
     allowance = estimated(model, sets, outputs)
     covered = np.flatnonzero(model.covers(sets))
-    if model.exact and len(covered) and not jumping_nodes(model.structure.net):
+    if model.exact and len(covered) and not model.structure.net.jumps:
         errors = apart(model.run_exact(sets.take(covered)), outputs[covered])
         ceiling = _MARGIN**2 * errors.max() + 1e-12 * np.linalg.norm(outputs[covered], axis=1).max()
         allowance[covered] = np.maximum(2 * errors, np.minimum(allowance[covered], ceiling))
@@ -104,8 +103,8 @@ def from_jitter(output: Floats, jittered: Floats) -> float:
 def of_runtime(net: SetNet, points: Floats, held: Mapping[str, Floats], precision: float) -> float:
     """A generous allowance for the runtime's error on one set, however badly the network amplifies it.
 
-    Every value is moved by many rounding steps, and then by the opposite amounts, so that a tie or a step that
-    the runtime's rounding could cross is crossed. The error of a sum grows with the number of its terms.
+    Every value is moved by many rounding steps, and then by the opposite amounts, to cross any tie or step
+    that the runtime's rounding could. The error of a sum grows with the number of its terms.
     """
     run, step = Run(NUMPY, points[None], held), (2 if is_coarse(precision) else 32) * max(precision, 1e-8)
     smallest = float(np.finfo(np.float16 if is_coarse(precision) else np.float32).smallest_normal)
@@ -207,11 +206,8 @@ def of_inputs(cast: Callable[[Floats], Floats], dim: int) -> float:
 
 
 def _disturbed(net: SetNet, run: Run, disturb: Callable[[Node, Floats], Floats]) -> Floats:
-    values: dict[Node, Floats] = {}
     with np.errstate(all="ignore"):
-        for node in net.nodes:
-            values[node] = disturb(node, apply(node, run, [values[source] for source in node.inputs]))
-    return values[net.output]
+        return net.forward(lambda node, *inputs: disturb(node, apply(node, run, inputs)))[net.output]
 
 
 def _reversed(sets: SetCollection) -> SetCollection:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from setaudit.commands.inspect.result import BlockInfo, LayerInfo
-from setaudit.model.structure.findings import downstream
 from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
+from setaudit.network.functions import slope_range
 from setaudit.network.network import Node
-from setaudit.network.slopes import slope_range
 from setaudit.proofs.grouped import grouped_constant
 
 _KINDS = {
@@ -28,7 +27,7 @@ _ROLES: dict[int, Any] = {0: "per set", 1: "per element"}
 
 def blocks_of(structure: Structure) -> tuple[BlockInfo, ...]:
     net, pools = structure.net, {pool.node: pool.kind for pool in structure.pools}
-    varying = downstream(net, net.input)
+    varying = net.varying
     layers = [
         node for node in net.nodes if node in varying and node.inputs and not isinstance(node.op, _PLUMBING)
     ]
@@ -53,7 +52,7 @@ def blocks_of(structure: Structure) -> tuple[BlockInfo, ...]:
     )
 
 
-def _sources(node: Node, varying: set[Node]) -> list[Node]:
+def _sources(node: Node, varying: frozenset[Node]) -> list[Node]:
     """The layers, or the input, that a node reads."""
     found = []
     for source in node.inputs:

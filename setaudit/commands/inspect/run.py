@@ -9,7 +9,6 @@ from setaudit.commands.inspect.options import InspectOptions
 from setaudit.commands.inspect.result import InspectResult, JumpInfo, Obstacle
 from setaudit.commands.session import ModelSource, Session
 from setaudit.model.runtime.jumps import Jump
-from setaudit.model.structure.findings import jumping_nodes
 from setaudit.network import ops
 from setaudit.network.network import SetNet
 from setaudit.options.build import build_options
@@ -40,7 +39,7 @@ def run_inspect(session: Session, options: InspectOptions) -> InspectResult:
 
 
 def _obstacles(net: SetNet) -> tuple[Obstacle, ...]:
-    jumping = jumping_nodes(net)
+    jumping = net.jumps
     found = {}
     for node in (*jumping, *net.opaque):
         op = node.op

@@ -12,7 +12,6 @@ from setaudit.model import rounding
 from setaudit.model.graph.tensor import kind_of
 from setaudit.model.runtime.feeds import Batch
 from setaudit.model.runtime.native import SAMPLE_SETS, Native
-from setaudit.model.structure.findings import jumping_nodes
 from setaudit.network.evaluate import evaluate
 
 ACTIONS = {
@@ -210,7 +209,7 @@ class Checks:
         moved = changes > slack * rounding.between_runs(first[finite], self.fit.trace.precision)
         # Where the network rounds, the runtime's own rounding can now and then move one set across a step.
         net = self.fit.structure.net
-        if moved.sum() <= (bool(jumping_nodes(net)) and not net.opaque):
+        if moved.sum() <= (bool(net.jumps) and not net.opaque):
             return Check(name, "pass", f"{what} leaves the output as it is.", float(changes.max()))
         worst, change = int(changes.argmax()), float(changes.max())
         sets = tuple(batch.elements[worst].astype(np.float64) for batch in inputs)

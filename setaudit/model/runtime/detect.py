@@ -12,7 +12,7 @@ from setaudit.model.runtime.trial import Fit, Trials
 from setaudit.model.structure import names
 from setaudit.model.structure.candidates import Given, guessed_widths, lone_masks, signatures
 from setaudit.model.structure.computation import MIXES_BATCH
-from setaudit.model.structure.findings import downstream, joins_inputs
+from setaudit.model.structure.findings import joins_inputs
 from setaudit.model.structure.guesses import fits_guess, guess_shapes, shapes_of_data, widths_to_try
 from setaudit.model.structure.signature import Signature
 from setaudit.network import ops
@@ -81,7 +81,8 @@ class _Search:
             fit = self._fit(signature, thorough=rank < _MOST_RETRIES and not (fits or followed))
             if fit and fit.element_axis is not None:
                 self.per_element.append(fit)
-                followed = followed or (fit if not fits and self._is_convincing(fit) else None)
+                if not (fits or followed) and (trusted or fit.structure.pools) and self._is_convincing(fit):
+                    followed = fit
             elif fit and self._is_convincing(fit):
                 return (fit,)
             elif fit and not (followed and trusted):
@@ -107,11 +108,11 @@ class _Search:
         """Evidence for a reading, strongest first. The last is too weak to rule out another axis."""
         net, pools = fit.structure.net, fit.structure.pools
         pooling = any(pool.kind != "other" for pool in pools)
-        unknown = downstream(net, *net.opaque)
+        unknown = net.forward(lambda node, *inputs: any(inputs) or isinstance(node.op, ops.Opaque))
         weighted = any(  # weights can only be applied along the features
             isinstance(node.op, ops.Affine) and node.order and len(np.unique(node.op.weight)) > 3
             for node in net.nodes
-            if node not in unknown
+            if not unknown[node]
         )
         return (
             net.input in net.nodes,
@@ -193,17 +194,14 @@ def _is_transposed(fit: Fit, other: Fit) -> bool:
 def _nothing_fits(trials: Trials) -> InputError:
     path, options = trials.source.path, trials.options
     declared = all(one.shape is not None for one in trials.source.inputs)
-    if trials.no_output and (declared or not trials.first_error or "float tensor" in trials.no_output):
+    if trials.no_output and declared:
         return InputError(f"{path}: {trials.no_output}")
     told = options.input or options.set_axis is not None
     how = "with the roles and axis given" if told else "in any layout tried"
     cause = f" The first error was: {trials.first_error.rstrip('.')}." if trials.first_error else ""
-    shapes = (
-        ""
-        if declared
-        else " The file records no shapes: give DATA with an array named after each input, or export it to ONNX."
-    )
+    cause = f" In one that runs, {trials.no_output}" if trials.no_output else cause
+    shapes = " It records no shapes: give DATA with an array named after each input, or export it to ONNX."
     return InputError(
         f"{path}: does not run as a set model with a float output {how}.{cause} Say what the inputs are "
-        f"with --input NAME=ROLE, --set-axis and --size.{shapes}"
+        f"with --input NAME=ROLE, --set-axis and --size.{'' if declared else shapes}"
     )

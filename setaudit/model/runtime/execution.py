@@ -191,7 +191,7 @@ class Executor:
             return False
 
     def _empty_route(self) -> Route | None:
-        """An empty set runs behind a mask that was tested, or as it is, provided that its output is finite."""
+        """An empty set runs behind a mask that was tested, or as it is, if its output is then finite."""
         sample = self.native.sample(self.fit.size)
         empty, fill = replace(sample, elements=sample.elements[:, :0]), self.native.pad_value
         if self.fit.element_axis is not None:

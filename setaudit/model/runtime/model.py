@@ -28,7 +28,6 @@ from setaudit.model.runtime.stress import Stress
 from setaudit.model.runtime.trial import Fit, Trials
 from setaudit.model.runtime.usage import Discrete
 from setaudit.model.structure.candidates import Given
-from setaudit.model.structure.findings import jumping_nodes
 from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import FoundPool, Structure
 from setaudit.network import ops
@@ -238,7 +237,7 @@ class Model:
         if others := " or ".join(str(fit.signature.set_axis) for fit in self._rivals):
             yield Doubt(
                 subject="axis",
-                text=f"Axis {axis} of input {name} was taken for the elements, but it could be axis {others}.",
+                text=f"Axis {axis} of {name} was taken for the elements, but it could be axis {others}.",
                 remedy=f"Say which with --set-axis, such as --set-axis {axis}.",
             )
         if earlier := ", ".join(self._passed_over):
@@ -288,7 +287,7 @@ class Model:
 
     @property
     def _failed_check(self) -> Check | None:
-        """A proof for one size survives order mattering at others, unless `--allow` accepts that it matters."""
+        """A proof for one size survives order mattering at others, unless `--allow` accepts that."""
         names = ("inference mode", "repeatable", "batch", "graph", *self.native.trials.options.allow)
         return next((check for check in map(self._check, names) if check.status == "fail"), None)
 
@@ -307,7 +306,7 @@ class Model:
         if self._executor.route(size) is Route.GRAPH and not self.exact:
             return (
                 f"The model takes only sets of {self._fit.size} elements, not {size}, and cannot be resized, "
-                f"because {self.unprovable}. Use --points {self._fit.size}, or export it with a dynamic set axis."
+                f"because {self.unprovable}. Use --points {self._fit.size}, or export it with a free size."
             )
         return self._executor.refusal(size)
 
@@ -347,8 +346,9 @@ class Model:
         """Refuse an output that has a value for each element."""
         if self.per == "element":
             raise InputError(
-                f"{self.path}: {self.output_name} has a value for each element, and this command needs one for "
-                "each set. Name a pooled output or internal tensor with --output, or the set axis with --set-axis."
+                f"{self.path}: {self.output_name} has a value for each element, and this command needs one "
+                "for each set. Name a pooled output or internal tensor with --output, or the set axis with "
+                "--set-axis."
             )
 
     def _run(self, sets: SetCollection) -> list[Floats]:
@@ -395,7 +395,7 @@ class Model:
     @cached_property
     def jump(self) -> jumps.Jump | None:
         """Two nearly equal sets with different outputs, if the graph has a node that can jump."""
-        nodes, mask = jumping_nodes(self.structure.net), self.structure.derived_mask
+        nodes, mask = self.structure.net.jumps, self.structure.derived_mask
         if (
             not (nodes or mask)
             or kind_of(self.dtype) != "float"

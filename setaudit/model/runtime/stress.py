@@ -161,7 +161,7 @@ class Stress:
         return self._failure("order", moved, outputs, after, places, (batch, shuffled))
 
     def _padding(self, batch: Batch, places: list[str], extreme: bool, outputs: Floats) -> Check | None:
-        """Masks often hide rows by a large number, which extreme inputs pass. Proofs state that assumption."""
+        """Masks often hide rows by a large number, which extreme inputs pass. Proofs assume otherwise."""
         fill, longer = self.native.pad_value, self.fit.size if self.fit.fixed else batch.size + 3
         leaks = not self.net.opaque and not all(pool.masked for pool in self.fit.structure.pools)
         if fill is None or self.checks.padding.status != "pass" or (extreme and not leaks):

@@ -254,9 +254,10 @@ def _why_no_output(graph: Graph, wanted: Sequence[str]) -> str:
             "Name another output or internal tensor with --output, or the set axis with --set-axis."
         )
     scores = usage.last_scores(graph)
+    example = f", such as {scores}, from which they are computed" if scores else ""
     return (
-        f"none of its outputs ({', '.join(graph.outputs)}) is a float tensor that depends on the set. Name an "
-        f"output or internal tensor with --output{f', such as {scores}, from which they are computed' if scores else ''}."
+        f"none of its outputs ({', '.join(graph.outputs)}) is a float tensor that depends on the set. "
+        f"Name an output or internal tensor with --output{example}."
     )
 
 

@@ -98,7 +98,7 @@ def test_logits_strips_the_final_log_softmax(route, tmp_path):
 def test_a_per_element_output_points_to_a_pooled_tensor(tmp_path):
     module, sets = Segmenter(), random_sets([4, 6])
     with pytest.raises(InputError, match=r"a value for each element.*--output"):
-        loaded(module, "trace", tmp_path)
+        loaded(module, "trace", tmp_path).run(sets)
     with pytest.raises(InputError, match=r"no output or tensor named amx.*amax"):
         loaded(module, "trace", tmp_path, output="amx")
 
@@ -130,7 +130,8 @@ def test_wrong_overrides(options, message, tmp_path):
 def test_each_set_runs_with_its_own_context_until_held(tmp_path):
     module, model = case("TwoSets", "script", tmp_path)
     others = np.random.default_rng(1).normal(size=(2, 7, 3))
-    sets = model.prepare(replace(random_sets([4, 4]), extras={"y": others}))
+    sets = replace(random_sets([4, 4]), extras={"y": others})
+    model = model.fitted_to(sets)
 
     def expected(chosen):
         return (
@@ -158,9 +159,10 @@ def test_tokens_are_embedded_with_the_models_table(tmp_path):
 
 def test_the_data_settles_a_free_width(tmp_path):
     module, model = case("PairwiseDistances", "script", tmp_path)
-    sets = model.prepare(random_sets([4], dim=5))
+    sets = random_sets([4], dim=5)
 
-    assert model.run_exact(sets) == pytest.approx(eager(module, sets), abs=1e-5)
+    assert (model.fitted_to(sets).dim, model.dim) == (5, 3)
+    assert model.fitted_to(sets).run_exact(sets) == pytest.approx(eager(module, sets), abs=1e-5)
 
 
 def test_data_that_does_not_fit(tmp_path):
