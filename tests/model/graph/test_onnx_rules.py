@@ -1,12 +1,14 @@
 """Each ONNX rule against onnxruntime. A case maps x [batch, n, 4] to y, which is then summed over the set."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
+from setaudit.model.graph.onnx.lower import lower
+from setaudit.model.graph.tensor import Tensor
+from setaudit.model.graph.trace import Trace, tracing
 from setaudit.model.runtime.load import load_model
 from tests.support.loading import random_sets
+from tests.support.onnx_text import parsed, saved
 
 RNG = np.random.default_rng(0)
 CONSTANTS = {
@@ -17,6 +19,10 @@ CONSTANTS = {
     "half": np.array(0.5),
     "low": np.array(-0.3),
     "bytes": np.array([[1, -2, 3, 100]] * 4, np.int8),
+    "nought": np.array(0.0),
+    "flags": np.array([1, 2, 128, 255], np.uint8),
+    "three": np.array(3),
+    "yes": np.array(True),
     "zero": np.array([0]),
     "one": np.array([1]),
     "two": np.array([2]),
@@ -34,6 +40,11 @@ UNARY = (
 UNARY += " LpNormalization Neg Relu Round Selu Sigmoid Sign Sin Softmax Softplus Softsign Tanh Dropout"
 REDUCTIONS = "L1 L2 LogSumExp Max Mean Min Prod Sum SumSquare"
 CHANNELS_FIRST = "c = Transpose<perm=[0,2,1]>(x) {} y = Transpose<perm=[0,2,1]>(d)"
+LOOP = (
+    "y = Loop(three, {}, x) <body = b (int64 i, bool c, float[B,N,4] h) => (bool on, float[B,N,4] next)"
+    " {{ next = Tanh(h) on = {} }}>"
+)
+COUNT = "t = Less(half, x) picked = NonZero(t) count = Size(picked) "
 CASES = [
     *(f"y = {name}(x)" for name in UNARY.split()),
     *(
@@ -70,6 +81,20 @@ CASES = [
     "u = Unsqueeze(x, zero) y = Squeeze(u, zero)",
     "q = DequantizeLinear(bytes, half) y = MatMul(x, q)",
     "t = Trilu(w) y = MatMul(x, t)",
+    "y = Slice(x, far, far, two, last)",
+    "i = BitwiseNot(flags) f = Cast<to=1>(i) y = Mul(x, f)",
+    "i = Add(flags, flags) f = Cast<to=1>(i) y = Mul(x, f)",
+    "i = ReduceMean(twice) f = Cast<to=1>(i) y = Mul(x, f)",
+    "q = QuantizeLinear(w, half) d = DequantizeLinear(q, half) y = MatMul(x, d)",
+    "y, mean = LayerNormalization(x, positive)",
+    "s = Shape<start=1, end=2>(x) n = Cast<to=1>(s) h = Unsqueeze(half, zero) c = Concat<axis=0>(n, h, h, n)"
+    " t = Add(c, c) y = Mul(x, t)",
+    "y = ReduceSumSquare<noop_with_empty_axes=1>(x)",
+    "t = IsNaN(x) y = Where(t, half, x)",
+    "l = LayerNormalization(x, positive) s = Softmax<axis=1>(l) t = IsNaN(s) y = Where(t, half, s)",
+    "a = Abs(x) p = Add(a, half) l = Log(p) t = IsInf(l) y = Where(t, half, l)",
+    LOOP.format("yes", "Less(i, three)"),
+    LOOP.format('""', "Identity(c)"),
     "i = Cast<to=7>(x) y = CastLike(i, x)",
     CHANNELS_FIRST.format("d = Conv<group=2>(c, kernel, v)"),
     CHANNELS_FIRST.format("d = BatchNormalization<epsilon=0.1>(c, v, positive, v, positive)"),
@@ -87,13 +112,8 @@ OLD_CASES = [
 
 def model_of(body, opset, folder):
     pool = "ReduceSum<keepdims=0>(y, one)" if opset >= 13 else "ReduceSum<keepdims=0, axes=[1]>(y)"
-    header = f'<ir_version: 9, opset_import: ["" : {opset}]>'
-    model = onnx.parser.parse_model(f"{header} g (float[B,N,4] x) => (float[B,K] z) {{ {body} z = {pool} }}")
-    for name, value in CONSTANTS.items():
-        stored = value.astype(np.float32) if value.dtype.kind == "f" else value
-        model.graph.initializer.append(numpy_helper.from_array(stored, name))
-    onnx.save(model, folder / "case.onnx")
-    return load_model(folder / "case.onnx")
+    text = f"g (float[B,N,4] x) => (float[B,K] z) {{ {body} z = {pool} }}"
+    return load_model(saved(parsed(text, opset, **CONSTANTS), folder))
 
 
 @pytest.mark.parametrize(
@@ -120,3 +140,73 @@ def test_an_operator_without_a_rule_is_opaque(body, discontinuous, tmp_path):
 
     assert structure.net.opaque[0].op.discontinuous == discontinuous
     assert [pool.kind for pool in structure.pools] == ["sum"]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (COUNT + "f = Cast<to=1>(count) y = Add(x, f)", "NonZero"),
+        (
+            COUNT + "s = Shape(picked) e = Expand(half, s) f = ReduceSum<keepdims=0>(e) y = Mul(x, f)",
+            "NonZero",
+        ),
+        (
+            COUNT
+            + "few = Less(count, three) y = If(few) <then_branch = a () => (float[B,N,4] p) { p = Relu(x) },"
+            " else_branch = b () => (float[B,N,4] q) { q = Tanh(x) }>",
+            "NonZero",
+        ),
+        (COUNT + LOOP.format("yes", "Less(i, count)"), "depends on the data"),
+        ("u = Unique(x) count = Size(u) f = Cast<to=1>(count) y = Div(x, f)", "Unique"),
+        ("r = Acos(x) o = Mul(r, nought) y = Add(x, o)", "Acos"),
+        ("m = ReduceMax<keepdims=0>(x) " + LOOP.format('""', "Less(m, half)"), "depends on the data"),
+        (LOOP.format('""', "Not(c)"), "runtimes disagree"),
+        *((f"c = Cast<to={to}>(x) y = Cast<to=1>(c)", "casts to") for to in (2, 3, 12, 17, 18, 19, 20)),
+        ("e = Cast<to=17>(half) c = CastLike(x, e) y = Cast<to=1>(c)", "casts to float8"),
+        ("t = Less(x, v) b = Cast<to=2>(t) d = Sub(b, flags) y = Cast<to=1>(d)", "computes in uint8"),
+        ("i = Cast<to=7>(x) m = ReduceMean(i, last) y = Cast<to=1>(m)", "rounds the result"),
+        *(
+            (f"r = {risk} t = {test}(r) y = Where(t, half, x)", "NaN or infinity")
+            for risk, test in [
+                ("Sqrt(x)", "IsNaN"),
+                ("Log(x)", "IsNaN"),
+                ("Pow(x, positive)", "IsNaN"),
+                ("Div(v, x)", "IsInf"),
+                ("Div(x, nought)", "IsInf"),
+                ("Exp(x)", "IsInf"),
+            ]
+        ),
+        ("y = Pow(low, x)", "computed power"),
+        ("y = Celu<alpha=-1.0>(x)", "alpha"),
+        ("d, kept = Dropout(x) y = Where(kept, d, half)", "output that has no rule"),
+    ],
+)
+def test_what_is_not_understood_blocks_every_proof(body, cause, tmp_path):
+    blocked = model_of(body, 20, tmp_path).structure.net.opaque
+
+    assert any(cause in node.op.reason for node in blocked)
+
+
+def test_a_guessed_shape_beside_the_output_is_harmless(tmp_path):
+    assert model_of(COUNT + "y = Relu(x)", 20, tmp_path).exact
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "cause"),
+    [
+        ("Relu<leak=0.5>(x)", 20, "attribute leak"),
+        ("Shape<start=1>(x)", 13, "attribute start"),
+        ("Relu(x)", 999, "opset 999"),
+        ("custom.Relu(x)", 20, "no rule"),
+        ("custom.Loop(x)", 20, "no rule"),
+        ('Gelu<approximate="sigmoid">(x)', 20, "no rule"),
+        ("LpNormalization<p=3>(x)", 20, "no rule"),
+    ],
+)
+def test_only_known_attributes_opsets_and_domains_are_read(node, opset, cause):
+    model = parsed(f"g (float[2,4] x) => (float[2,4] y) {{ y = {node} }}", opset)
+    with tracing(Trace()) as trace:
+        (y,) = lower(model, {"x": Tensor("input", (), (2, 4), "float")}, trace).outputs.values()
+
+    assert y.op == "opaque"
+    assert cause in y.attrs["reason"]

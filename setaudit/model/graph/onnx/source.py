@@ -36,11 +36,7 @@ class OnnxSource:
                     f"{path}: ONNX opset {one.version} is too old. "
                     f"Export again with opset {_OLDEST_OPSET} or later."
                 )
-        if model.functions:
-            from onnx.inliner import inline_local_functions
-
-            model = inline_local_functions(model)
-        self.model = model
+        self.model = model = _inlined(model) if model.functions else model
         _keep_numeric_outputs(path, model.graph)
         weights = {one.name for one in model.graph.initializer}
         weights |= {one.values.name for one in model.graph.sparse_initializer}
@@ -176,6 +172,28 @@ def _weights_file(path: Path, name: str) -> Path:
             "Save the model again with its weights beside it."
         )
     return file
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with each call of a local function replaced by its body.
+
+    The inliner forgets a function's default attributes, so they are written into the calls. If a default may
+    apply only for some callers, the calls stay, and are opaque.
+    """
+    from onnx.inliner import inline_local_functions
+
+    functions = {(one.domain, one.name, one.overload): one for one in model.functions}
+    omitted = forwarded = False
+    for node in nodes_within(node for owner in (model.graph, *model.functions) for node in owner.node):
+        if function := functions.get((node.domain, node.op_type, node.overload)):
+            given = {one.name: one for one in node.attribute}
+            omitted |= not given.keys() >= set(function.attribute)
+            for default in function.attribute_proto:
+                if default.name in given:
+                    forwarded |= bool(given[default.name].ref_attr_name)
+                else:
+                    node.attribute.append(default)
+    return model if omitted and forwarded else inline_local_functions(model)
 
 
 def _keep_numeric_outputs(path: Path, graph: onnx.GraphProto) -> None:
