@@ -192,10 +192,23 @@ def _last_set_index(x: Tensor) -> int | None:
 
 
 def _before(x: Tensor, *moves: str) -> Tensor:
-    """The tensor that `x` is made from by copies and these primitives alone."""
-    while x.op == "copy" or x.op in moves:
-        x = x.inputs[0]
-    return x
+    """The tensor that `x` is made from by copies and these primitives. Adding zeros is an `expand`."""
+    while True:
+        if x.op == "copy" or x.op in moves:
+            x = x.inputs[0]
+        elif (
+            x.op == "binary"
+            and x.attrs["kind"] == "add"
+            and "expand" in moves
+            and any(map(_is_zero, x.inputs))
+        ):
+            x = x.inputs[_is_zero(x.inputs[0])]
+        else:
+            return x
+
+
+def _is_zero(x: Tensor) -> bool:
+    return _is_plain(x) and not x.value.any()
 
 
 def variance(x: Tensor, axes: Sequence[int] | None, correction: float, keep: bool) -> Tensor:

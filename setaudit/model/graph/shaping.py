@@ -109,7 +109,10 @@ def narrow(x: Tensor, axis: int, start: Dim | None, stop: Dim | None, step: int 
     if step != 1:
         limits = [None if limit is None else pinned(limit) for limit in (start, stop)]
         return take(x, constant(np.arange(pinned(length))[limits[0] : limits[1] : step]), axis)
-    start, stop = _limit(start or 0, length), _limit(_END if stop is None else stop, length)
+    if isinstance(start, int) and 0 < start < traced(length) and stop == start + 1:
+        stop = sizes.minimum(start + 1, length)  # one entry, even if it is the last at the traced size
+    else:
+        start, stop = _limit(start or 0, length), _limit(_END if stop is None else stop, length)
     if start == 0 and stop == length:
         return x
     if x.is_constant:

@@ -1,7 +1,9 @@
 """From a tensor graph to the structure of one of its outputs."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from setaudit.model.structure.views import select, widen
 from setaudit.network import ops
 from setaudit.network.network import Node, SetNet, ancestry, make, spread
 from setaudit.network.rewrite import activations, algebra, counts, norms, pools
+from setaudit.network.rewrite.match import ABSORBED, argument, linear, operands, pooled, unspread
 from setaudit.network.rewrite.rewriter import Rewriter
 
 _FUSING = (*algebra.BASIC, *counts.RULES, *activations.RULES, *norms.RULES, *pools.RULES)
@@ -60,10 +63,13 @@ def analyse(
     tidied = tidier.rewrite(traced)
     doubtful = not all(counts_elements(tidied, one.name) for one in signature.having("lengths"))
     masks = find_masks(tidied, follower.elements.width)
-    masked, result = _finish(tidied, masks, follower.elements)
+    floors: dict[str, float] = {}
+    masked, result = _finish(tidied, masks, follower.elements, floors)
     if not any(isinstance(node.op, ops.Opaque) for node in ancestry([result])):
         tests = follower.taken_for_finite.items()
-        tested = {test: _finish(tidier.rewrite(node), masks, follower.elements)[1] for test, node in tests}
+        tested = {
+            test: _finish(tidier.rewrite(node), masks, follower.elements, floors)[1] for test, node in tests
+        }
         if failed := [test for test, node in tested.items() if not findings.is_finite(node)]:
             return analyse(output, trace, signature, batch, size, fixed, [*unproved, *failed])
         if output.guess:  # rewriting dropped the opaque node, as from a product with 0
@@ -73,7 +79,7 @@ def analyse(
     least = max(findings.least_size(net), min(trace.least_size, 2))
     padding = follow_padding(masked) if signature.has_mask or masks.swaps else None
     found = findings.find_pools(
-        net, padding.leaky if padding else None, trace.visited, size if fixed else None
+        net, output, padding.leaky if padding else None, trace.visited, size if fixed else None
     )
     reason = trace.size_dependence or (findings.baked_arithmetic(masked, size) if fixed else trace.baked_size)
     if trace.least_size > least:
@@ -85,25 +91,51 @@ def analyse(
     structure = Structure(
         net=net,
         pools=found,
-        assumptions=tuple(assumptions(signature, masks, net, least, fill)),
+        assumptions=tuple(assumptions(signature, masks, net, least, fill, floors)),
         only_size=size if reason else None,
         size_reason=reason,
         derived_mask=masks.derived,
         squashing=findings.squashing(net.output),
-        pairwise_distances=findings.computes_distances(net),
+        pairwise_distances=findings.reads_only_distances(net),
         least_size=least,
         table=follower.table,
+        ids=follower.ids,
         pad_token=masks.pad_token,
     )
-    pooled = all(factor.role != "set" for factor in view.factors)
-    return Analysis(structure, pooled, follower.splits_batch, doubtful)
+    per_set = all(factor.role != "set" for factor in view.factors)
+    return Analysis(structure, per_set, follower.splits_batch, doubtful)
 
 
-def _finish(tidied: Node, masks: FoundMasks, elements: Node) -> tuple[Node, Node]:
+def _finish(tidied: Node, masks: FoundMasks, elements: Node, floors: dict[str, float]) -> tuple[Node, Node]:
     """The node with its masks spelled one way, and then as a function of a set that has no padding."""
     masked = Rewriter(algebra.BASIC).rewrite(tidied, masks.swaps) if masks.swaps else tidied
-    fused = Rewriter(_FUSING).rewrite(masked, _without_padding(masked, elements))
+    fused = Rewriter([*_FUSING, partial(_guarded_softmax, floors)]).rewrite(
+        masked, _without_padding(masked, elements)
+    )
     return masked, Rewriter([*algebra.BASIC, *algebra.FINAL]).rewrite(fused)
+
+
+def _guarded_softmax(floors: dict[str, float], r: Rewriter, node: Node) -> Node | None:
+    """`e / (sum(e) + tiny)` with `e = exp(s - relu(max(s)))`, as torch_geometric's softmax is traced.
+
+    float32 absorbs the guard unless all the scores are very low. `floors` gains how low, if they can be.
+    """
+    powers, divisor = operands(node, "div") or (node, node)
+    exponent = argument(powers, "exp")
+    if not (
+        exponent and operands(exponent, "sub") and node.order == 1 and isinstance(divisor.op, ops.Spread)
+    ):
+        return None
+    (scores, shift), (gain, guard, total) = exponent.inputs, linear(unspread(divisor))
+    top = argument(unspread(shift), "relu")
+    if not (top and pooled(top, "max") == (scores, 0) and pooled(total, "sum") == (powers, 0)):
+        return None
+    if gain != 1 or not 0 < guard < ABSORBED**2:
+        return None
+    floor = math.ceil(math.log(guard / ABSORBED))
+    if findings.ranges_before(scores)[scores].low.min() < floor:
+        floors[node.name] = floor
+    return r.make(ops.SetSoftmax(0), scores)
 
 
 def _without_padding(output: Node, elements: Node) -> dict[Node, Node]:

@@ -1,6 +1,6 @@
 """States what a set network takes for granted, for every proof about it to repeat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from setaudit.model.structure.masks import FoundMasks
 from setaudit.model.structure.signature import Signature
@@ -15,7 +15,7 @@ _ROLES = {
 
 
 def assumptions(
-    signature: Signature, masks: FoundMasks, net: SetNet, least: int, fill: bool
+    signature: Signature, masks: FoundMasks, net: SetNet, least: int, fill: bool, floors: Mapping[str, float]
 ) -> Iterator[str]:
     """`fill` says that padding is hidden from some pool by a large number, not by infinity."""
     held = {node.op.name for node in net.nodes if isinstance(node.op, ops.Held)}
@@ -28,6 +28,8 @@ def assumptions(
         yield _derived(masks)
     if fill:
         yield "values stay within the large number that the mask gives padded rows"
+    for name, floor in floors.items():
+        yield f"each set has a score above {floor}, which makes the guard in softmax {name} negligible"
     if masks.pad_token is not None:
         yield f"token {masks.pad_token} is padding, and not an element"
     if signature.takes_tokens:

@@ -6,15 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from setaudit.arrays import Floats
 from setaudit.model.graph.tensor import Tensor
 from setaudit.model.graph.trace import UnsupportedError
 from setaudit.model.structure import raw
 from setaudit.model.structure.align import align, share_set_axes
 from setaudit.model.structure.views import Factor, View, apply, features, length, select, widen, without_slot
 from setaudit.network import ops
-from setaudit.network.network import Node
+from setaudit.network.network import Node, spread
 
 MIXES_BATCH = "mixes the sets of a batch"
+_MOST_ELEMENT_IDS = 1 << 11
+_MOST_CONTEXT_IDS = 1 << 16
 
 
 def channelwise(op: ops.Op, *operands: View) -> View:
@@ -155,6 +158,26 @@ def scatter(tensor: Tensor, base: View, index: View, source: View) -> View:
     if not tensor.attrs["include_base"]:
         return pooled
     return channelwise(ops.Binary({"sum": "add", "product": "mul"}.get(kind, kind)), pooled, base)
+
+
+def embed(table: Floats, ids: View) -> View:
+    """`table[ids]` for a compact view, as the function that joins the table's rows by straight lines.
+
+    It equals the lookup at every id that runs, negative ones too, which count from the end.
+    """
+    count, rows = ids.node.width, np.concatenate([table, table]).reshape(2 * len(table), -1)
+    steps, width = np.diff(rows, axis=0), rows.shape[1]
+    if count * len(table) > (_MOST_ELEMENT_IDS if ids.node.order else _MOST_CONTEXT_IDS):
+        raise UnsupportedError(f"looks ids up in a table of {len(table)} rows, which is too long to follow")
+    starts = np.tile(np.arange(len(steps)) - len(table), count)
+    node = select(ids.node, np.arange(count).repeat(len(steps)))
+    node = apply(ops.Scale(np.ones(node.width), -starts.astype(np.float64)), node)
+    passed = apply(ops.Activation("clip", (np.zeros(1), np.ones(1))), node)
+    matrix = spread(apply(ops.Const(steps.reshape(-1))), node.order)
+    node = apply(ops.MatrixProduct(1, count, len(steps), width), passed, matrix)
+    node = apply(ops.Scale(np.ones(node.width), np.tile(rows[0], count)), node)
+    shape = [*ids.index.shape, *(size for size in table.shape[1:] if size != 1)]
+    return View(node, (*ids.dims, *map(features, table.shape[1:])), np.arange(node.width).reshape(shape))
 
 
 def to_elements(x: View, index: View) -> View:

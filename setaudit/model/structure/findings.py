@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from setaudit.model.graph.tensor import Tensor
 from setaudit.model.structure.summary import FoundPool
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.evaluate import Run, evaluate_nodes
-from setaudit.network.functions import FUNCTIONS
 from setaudit.network.interval import Interval
 from setaudit.network.network import Node, SetNet, ancestry, forward, interval_of
 from setaudit.network.rewrite.match import (
-    CHANNELWISE,
     argument,
     close,
     linear,
@@ -25,51 +24,66 @@ from setaudit.network.rewrite.match import (
     uniform,
 )
 
+_PLAIN = (ops.Local, ops.Input, ops.Const, ops.Spread)
 _LARGEST_EXPONENT = 80
 """float32 overflows at `exp(88.7)`."""
 
 
-def downstream(net: SetNet, *sources: Node) -> set[Node]:
+def downstream(net: SetNet, *sources: Node) -> set[Node]:  # TEMPORARY
     """The sources and every node that depends on one."""
-    found = set(sources)
-    for node in net.nodes:
-        if found.intersection(node.inputs):
-            found.add(node)
-    return found
+    depends = net.forward(lambda node, *inputs: any(inputs), dict.fromkeys(sources, True))
+    return set(filter(depends.get, depends))
+
+
+def jumping_nodes(net: SetNet) -> tuple[Node, ...]:  # TEMPORARY
+    """Use `net.jumps`."""
+    return net.jumps
 
 
 def find_pools(
-    net: SetNet, leaky: set[str] | None, order: Mapping[str, int], size: int | None
+    net: SetNet, output: Tensor, leaky: set[str] | None, order: Mapping[str, int], size: int | None
 ) -> tuple[FoundPool, ...]:
     """`leaky` names the pools that see padding (None: there is no mask). `size` is a fixed set size."""
-    varying = downstream(net, net.input)
+    choosing = _only_choosing(output) if net.opaque else set()
     pools = []
     for node in net.nodes:
-        if node in varying and (kind := _pool_kind(node)):
-            if kind == "sum" and _is_averaged(net, node, varying, size):
+        if node in net.varying and node.name not in choosing and (kind := _pool_kind(node)):
+            if kind == "sum" and _is_averaged(net, node, size):
                 kind = "mean"
-            pools.append(
-                FoundPool(kind, node, leaky is not None and node.name not in leaky and kind != "other")
-            )
+            masked = leaky is not None and node.name not in leaky and kind != "other"
+            pools.append(FoundPool(kind, node, masked))
     return tuple(sorted(pools, key=lambda pool: order.get(pool.node.name, 0)))
+
+
+def _only_choosing(output: Tensor) -> set[str]:
+    """The names of the nodes that only work out indices, as in sampling or a neighbour search."""
+    tensors, carrying = ancestry([output]), {output}
+    for tensor in reversed(tensors):
+        indexes = tensor.op in ("opaque", "lookup", "scatter") and any(
+            x.kind == "float" for x in tensor.inputs
+        )
+        if tensor in carrying:
+            carrying.update(x for x in tensor.inputs if x.kind == "float" or not indexes)
+    return {tensor.name for tensor in tensors} - {tensor.name for tensor in carrying}
 
 
 def _pool_kind(node: Node) -> str | None:
     op = node.op
     if isinstance(op, ops.Opaque):
-        return "other" if node.order == 0 and node.inputs[-1].order == 1 and not op.discontinuous else None
+        reduces = node.order == 0 and [source.order for source in node.inputs[-1:]] == [1]
+        return "other" if reduces and not op.discontinuous and not op.reason.startswith("picks") else None
     if isinstance(op, ops.Pool):
         return op.kind
     return {ops.SortPool: "sort", ops.Attention: "attention"}.get(type(op))
 
 
-def _is_averaged(net: SetNet, total: Node, varying: set[Node], size: int | None) -> bool:
+def _is_averaged(net: SetNet, total: Node, size: int | None) -> bool:
     """Whether a sum is divided by the only size that the file takes, or by a count that is opaque."""
     for node in net.nodes:
         a, _, base = linear(node)
         if base is total and size and close(a * size, 1):
             return True
-        if (pair := operands(node, "div")) and pair[0] is total and pair[1] not in varying:
+        if (pair := operands(node, "div")) and pair[0] is total and pair[1] not in net.varying:
             count = scalar_of(pair[1])
             if pooled(argument(count, "clip") or count, "sum"):
                 return True
@@ -88,26 +102,15 @@ def joins_inputs(net: SetNet, widths: Sequence[int]) -> bool:
     return any(len(reads[node]) == len(widths) for node in net.nodes if node is not net.input)
 
 
-def jumping_nodes(net: SetNet) -> tuple[Node, ...]:
-    """The nodes at which the output can jump as the elements move."""
-
-    def jumps(op: ops.Op) -> bool:
-        if isinstance(op, ops.Activation):
-            return FUNCTIONS[op.kind].jumps
-        if isinstance(op, ops.Binary):
-            return op.kind in ("eq", "lt", "le")
-        return isinstance(op, ops.Opaque) and op.discontinuous
-
-    varying = downstream(net, net.input)
-    found = [node for node in net.nodes if node in varying and jumps(node.op)]
-    return tuple(sorted(found, key=lambda node: isinstance(node.op, ops.Binary)))  # a test may be a mere clip
+def ranges_before(output: Node) -> dict[Node, Interval]:
+    """The range, over all sets, of the node and of each one that it depends on."""
+    return forward(ancestry([output]), lambda node, *inputs: interval_of(node, inputs))
 
 
 def is_finite(output: Node) -> bool:
     """Whether the node is sure to be a finite number for every set, and not to overflow by an exponential."""
-    nodes = ancestry([output])
-    ranges = forward(nodes, lambda node, *inputs: interval_of(node, inputs))
-    return all(_keeps_finite(node.op, [ranges[source] for source in node.inputs]) for node in nodes)
+    ranges = ranges_before(output)
+    return all(_keeps_finite(node.op, [ranges[source] for source in node.inputs]) for node in ranges)
 
 
 def _keeps_finite(op: ops.Op, inputs: Sequence[Interval]) -> bool:
@@ -159,6 +162,7 @@ def baked_arithmetic(output: Node, size: int) -> str | None:
 
 
 def squashing(output: Node) -> str | None:
+    """`softmax`, `log_softmax` or `sigmoid`, if the node is one of them."""
     while isinstance(output.op, ops.Select) and output.width == output.inputs[0].width:
         output = output.inputs[0]
     op = output.op
@@ -178,23 +182,28 @@ def least_size(net: SetNet) -> int:
     return least
 
 
-def computes_distances(net: SetNet) -> bool:
-    """Whether some channel holds the distances between elements or their coordinates, perhaps squared."""
-    plain = (*CHANNELWISE, ops.Input, ops.Const, ops.Spread)
-    pairs = [
-        x
-        for x in net.nodes
-        if x.order == 2 and x.width == 1 and all(isinstance(y.op, plain) for y in ancestry([x]))
-    ]
+def reads_only_distances(net: SetNet) -> bool:
+    """Whether the elements, or their first coordinates, reach the output only through their distances."""
+    plain = net.forward(lambda node, *inputs: isinstance(node.op, _PLAIN) and all(inputs))
+    pairs = [node for node in net.nodes if node.order == 2 and node.width == 1 and plain[node]]
     if not pairs:
         return False
     points = np.random.default_rng(0).normal(size=(4, net.input.width))
-    gaps = (points[:, None] - points[None]) ** 2
-    squares = [gaps.sum(-1), gaps[..., :3].sum(-1), gaps[..., :2].sum(-1)]
     values = [np.abs(value[0, ..., 0]) for value in evaluate_nodes(pairs, Run(NUMPY, points[None]))]
-    return any(
-        np.allclose(value**power, square, atol=1e-3)
-        for value in values
-        for square in squares
-        for power in (1, 2)
-    )
+    for count in {net.input.width, 3, 2}:
+        squares = ((points[:, None] - points[None])[..., :count] ** 2).sum(-1)
+        distances = [
+            node
+            for node, value in zip(pairs, values, strict=True)
+            if any(np.allclose(value**power, squares, atol=1e-3) for power in (1, 2))
+        ]
+        other_features = [
+            node
+            for node in net.nodes
+            if isinstance(node.op, ops.Select)
+            and node.inputs == (net.input,)
+            and node.op.index.min() >= count
+        ]
+        if distances and net.input not in ancestry([net.output], {*distances, *other_features}):
+            return True
+    return False

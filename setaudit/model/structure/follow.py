@@ -7,7 +7,7 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.model.graph.size import Size, set_size, traced
-from setaudit.model.graph.tensor import Tensor
+from setaudit.model.graph.tensor import Tensor, numbers
 from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.model.structure import computation, movement, raw
 from setaudit.model.structure.align import BatchError
@@ -15,10 +15,10 @@ from setaudit.model.structure.signature import InputSpec, Signature
 from setaudit.model.structure.views import Dimension, Factor, View, apply, compact, features, select, whole
 from setaudit.network import ops
 from setaudit.network.network import Node, ancestry
+from setaudit.network.rewrite.match import argument
 
 _RULES: dict[str, Callable[..., View]] = {
     "binary": lambda tensor, a, b: computation.channelwise(ops.Binary(tensor.attrs["kind"]), a, b),
-    "concat": movement.concat,
     "copy": lambda tensor, x: x,
     "expand": movement.expand,
     "matmul": computation.matmul,
@@ -32,6 +32,7 @@ _RULES: dict[str, Callable[..., View]] = {
     "transpose": movement.transpose,
     "where": lambda tensor, *operands: computation.channelwise(ops.Where(), *operands),
 }
+_BY_INDICES = "picks entries by computed indices"
 _KEEP_SORTED = ("copy", "narrow", "reshape", "take", "transpose")
 _LEAVES = {"mask": raw.Mask, "padding": raw.Mask, "lengths": raw.Length, "batch": raw.SetIndex}
 
@@ -46,9 +47,11 @@ class Follower:
         self._unproved = unproved
         self.elements = Node(ops.Input(), (), signature.width, 1, signature.anchor.name)
         self.table: Floats | None = None
+        self.ids: dict[int, int] = {}
         self.splits_batch = False
         self._rules: dict[str, Callable[..., View]] = {
             **_RULES,
+            "concat": self._concat,
             "constant": self._constant,
             "input": self._input,
             "lookup": self._lookup,
@@ -117,6 +120,10 @@ class Follower:
             Factor("set", self.size, 0),
         )
 
+    def _concat(self, tensor: Tensor, *parts: View) -> View:
+        unrolled = movement.restack(tensor.attrs["axis"], parts) if len(parts) == self.size else None
+        return unrolled or movement.concat(tensor, *parts)
+
     def _constant(self, tensor: Tensor) -> View:
         dims = [features(size) for size in tensor.value.shape]
         if self._is_positions(tensor):
@@ -146,9 +153,11 @@ class Follower:
         if tensor.attrs["axis"] == 0 and isinstance(index.node.op, raw.SetIndex) and len(index.dims) == 1:
             return computation.to_elements(x, index)
         table = tensor.inputs[0]
-        if not (isinstance(index.node.op, raw.Token) and table.is_constant and tensor.attrs["axis"] == 0):
-            raise UnsupportedError("picks entries by computed indices")
-        vectors = table.value.reshape(len(table.value), -1).astype(np.float64)
+        if not table.is_constant or tensor.attrs["axis"] != 0:
+            raise UnsupportedError(_BY_INDICES)
+        if not isinstance(index.node.op, raw.Token):
+            return self._by_ids(numbers(table).astype(np.float64), compact(index))
+        vectors = numbers(table).reshape(len(table.value), -1).astype(np.float64)
         if self.table is None:
             self.table, self.elements = vectors, replace(self.elements, width=vectors.shape[1])
         elif not np.array_equal(self.table, vectors):
@@ -156,6 +165,18 @@ class Follower:
         shape = [size for size in table.value.shape[1:] if size != 1]
         channels = np.arange(vectors.shape[1]).reshape([1] * index.index.ndim + shape)
         return View(self.elements, (*index.dims, *map(features, table.value.shape[1:])), channels)
+
+    def _by_ids(self, table: Floats, index: View) -> View:
+        """A lookup by ids that are features of the elements, or context."""
+        source, channels = index.node, np.arange(index.node.width)
+        while isinstance(source.op, ops.Select) or argument(source, "trunc"):
+            channels = source.op.index[channels] if isinstance(source.op, ops.Select) else channels
+            source = source.inputs[0]
+        if source is self.elements and source.width > 1 and self.table is None:  # a lone id is a token
+            self.ids |= {at: min(self.ids.get(at, len(table)), len(table)) for at in channels.tolist()}
+        elif not isinstance(source.op, ops.Held):
+            raise UnsupportedError(_BY_INDICES)
+        return computation.embed(table, index)
 
     def _opaque(self, tensor: Tensor, *inputs: View) -> View:
         if tensor.attrs.get("false_if_finite") and tensor not in self._unproved:

@@ -1,6 +1,6 @@
 """Finds what tells real elements from padding: lengths, a padding token, or the elements themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from setaudit.network.rewrite.rewriter import Rewriter
 
 MASK = Node(raw.Mask(), (), 1, 1, "mask")
 _NEARLY_ZERO = 1e-6
+_SMALL = 0.25
+"""A higher threshold makes a mask only if it keeps every row that is this far from a padding row."""
 _TESTS = ("eq", "lt", "le")
 _PLAIN = (ops.Input, ops.Const, ops.Spread, ops.Select, ops.Grouped, ops.Activation)
 """What a padding test may be made of: nothing that is learned or pooled."""
@@ -77,6 +79,8 @@ def _element_masks(nodes: tuple[Node, ...], dim: int) -> FoundMasks | None:
         return None
     first = next(iter(found))
     mask = DerivedMask(first, found[first][0], discrete[first])
+    if _has_threshold(first):
+        mask = replace(mask, reach=_reach(mask, dim))
     swaps = {node: _as_mask(node, *values) for node, values in found.items() if _tests(node) == _tests(first)}
     return FoundMasks(swaps, derived=mask, also_dropped=_also_dropped(mask, dim))
 
@@ -91,7 +95,7 @@ def _truth_values(nodes: tuple[Node, ...]) -> dict[Node, float]:
         elif isinstance(node.op, ops.Binary) and node.op.kind in _TESTS and len(sources) == 1:
             limit = uniform(constant_of(node.inputs[node.inputs[0] is sources[0]]))
             plain = node.order == 1 and all(isinstance(one.op, _PLAIN) for one in ancestry(sources))
-            if plain and limit is not None and (node.op.kind == "eq" or abs(limit) <= _NEARLY_ZERO):
+            if plain and limit is not None and (node.op.kind == "eq" or abs(limit) <= _SMALL):
                 found[node] = limit if node.op.kind == "eq" else 0.0
     return found
 
@@ -104,18 +108,39 @@ def _values(node: Node, rows: Floats) -> Floats:
     return evaluate_nodes([node], Run(NUMPY, rows[None]))[0][0, :, 0]
 
 
+def _has_threshold(node: Node) -> bool:
+    """Whether a test compares with more than a guard against rounding."""
+    limits = [constant_of(x) for test in _tests(node) if not operands(test, "eq") for x in test.inputs]
+    return any(limit is not None and np.any(np.abs(limit) > _NEARLY_ZERO) for limit in limits)
+
+
+def _offsets(dim: int) -> Floats:
+    """Rows with one feature that is not 0, with one that is, and whose features cancel."""
+    units = np.eye(dim)
+    rows = np.concatenate([units, 1 - units, units - np.roll(units, 1, axis=1)])
+    return rows[rows.any(axis=1)]
+
+
 def _real_and_padded(node: Node, dim: int, pad_value: float) -> tuple[float, float] | None:
-    generic = np.random.default_rng(0).normal(size=(256, dim)) * np.logspace(0, 3, 256)[:, None]
-    real = uniform(_values(node, np.concatenate([generic, np.abs(generic), -np.abs(generic)])))
+    generic = np.random.default_rng(0).normal(size=(256, dim))
+    generic *= np.logspace(0, 3, 256)[:, None] / np.linalg.norm(generic, axis=1, keepdims=True).clip(max=1)
+    near = [pad_value + sign * _SMALL * _offsets(dim) for sign in (1, -1) if _has_threshold(node)]
+    real = uniform(_values(node, np.concatenate([generic, np.abs(generic), -np.abs(generic), *near])))
     padded = float(_values(node, np.full((1, dim), pad_value))[0])
     return None if real is None or real == padded else (real, padded)
 
 
+def _reach(mask: DerivedMask, dim: int) -> float:
+    low, high = 0.0, _SMALL
+    for _ in range(50):
+        middle = (low + high) / 2
+        kept = np.all(_values(mask.node, mask.pad_value + middle * np.eye(dim)) == mask.real)
+        low, high = (low, middle) if kept else (middle, high)
+    return low
+
+
 def _also_dropped(mask: DerivedMask, dim: int) -> Floats | None:
-    """Tries rows with one feature off the padding value, with one on it, that cancel, and that are tiny."""
-    units = np.eye(dim)
-    offsets = np.concatenate([units, 1 - units, units - np.roll(units, 1, axis=1), 1e-9 * units])
-    rows = mask.pad_value + offsets[offsets.any(axis=1)]
+    rows = mask.pad_value + np.concatenate([_offsets(dim), (0.99 * mask.reach or 1e-9) * np.eye(dim)])
     return next(iter(rows[_values(mask.node, rows) != mask.real]), None)
 
 

@@ -1,5 +1,6 @@
 """Follows the set axis through the primitives that only move values."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,10 @@ from setaudit.model.structure.views import (
     without_slot,
 )
 from setaudit.network import ops
+from setaudit.network.network import Node, ancestry, spread
+from setaudit.network.rewrite.rewriter import Rewriter
+
+_BY_POSITION = "picks elements by position, so order matters"
 
 
 class JoinError(UnsupportedError):
@@ -61,6 +66,8 @@ def narrow(tensor: Tensor, x: View) -> View:
     if _is_sorted_along(x, axis) and degree(stop - start) == 0:
         offset = x.dims[axis][0].size if isinstance(stop, Size) else 0  # counted from the end
         return keep_ranks(x, np.arange(traced(start), traced(stop)) - offset)
+    if stop - start == 1 and _is_set_axis(x, axis):
+        return _element(x, axis, traced(start))
     block = _block(x.dims[axis])
     step = length(block)
     if traced(start) % step or traced(stop) % step or traced(stop) <= traced(start):
@@ -76,6 +83,8 @@ def take(tensor: Tensor, x: View) -> View:
         return x.with_dim(axis, features(len(indices)))
     if _is_sorted_along(x, axis):
         return keep_ranks(x, indices)
+    if len(indices) == 1 and _is_set_axis(x, axis):
+        return _element(x, axis, int(indices[0]) % length(x.dims[axis]))
     if block := _block(x.dims[axis]):
         raise _cutting(block)
     return _pick(x, axis, indices)
@@ -105,6 +114,45 @@ def concat(tensor: Tensor, *parts: View) -> View:
     return _with_lead(replace(stacked[0], node=node), axis, np.concatenate(indices, at))
 
 
+def restack(axis: int, parts: Sequence[View]) -> View | None:
+    """One part for each element as a set again, if each part is the same function of its own element."""
+    first, shared = parts[0], Rewriter([])
+    node = _for_every_element(first.node, 0)
+    for position, part in enumerate(parts):
+        lifted = _for_every_element(part.node, position)
+        if not (node and lifted and part.dims == first.dims and np.array_equal(part.index, first.index)):
+            return None
+        if shared.rewrite(lifted) is not shared.rewrite(node):
+            return None
+    assert node is not None
+    current().depend_on_size(f"stacks exactly {len(parts)} elements")
+    dims = (*first.dims[:axis], (Factor("set", len(parts), 0), *first.dims[axis]), *first.dims[axis + 1 :])
+    return View(node, dims, np.expand_dims(first.index, first.span(axis).start))
+
+
+def _for_every_element(output: Node, position: int) -> Node | None:
+    """The node that does to every element what `output` does to the one at this position."""
+    lifted: dict[Node, Node] = {}
+    for node in ancestry([output]):
+        if isinstance(node.op, raw.Element) and node.op.position == position:
+            lifted[node] = node.inputs[0]
+        elif any(source in lifted for source in node.inputs):
+            if node.order or not isinstance(node.op, ops.Local):
+                return None
+            inputs = tuple(lifted.get(source) or spread(source) for source in node.inputs)
+            lifted[node] = replace(node, inputs=inputs, order=1)
+    return lifted.get(output)
+
+
+def _is_set_axis(x: View, axis: int) -> bool:
+    return x.node.order == 1 and [(f.role, f.slot) for f in x.dims[axis]] == [("set", 0)]
+
+
+def _element(x: View, axis: int, position: int) -> View:
+    node = Node(raw.Element(_BY_POSITION, position=position), (x.node,), x.node.width, 0, current().node)
+    return replace(x, node=node).with_dim(axis, ())
+
+
 def keep_ranks(x: View, ranks: Ints) -> View:
     """Turn a sorted set axis into features that hold these ranks; negative ones count from the end."""
     op = x.node.op
@@ -131,7 +179,7 @@ def _block(dim: Dimension) -> Dimension:
 def _cutting(block: Dimension) -> UnsupportedError:
     if block and block[0].role == "batch":
         return BatchError("picks single sets out of the batch")
-    return UnsupportedError("picks elements by position, so order matters")
+    return UnsupportedError(_BY_POSITION)
 
 
 def _pick(x: View, axis: int, indices: Ints) -> View:

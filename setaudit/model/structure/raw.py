@@ -1,4 +1,4 @@
-"""Operations that exist only between tracing and rewriting. None is left in a finished `SetNet`."""
+"""Operations that exist only between tracing and rewriting. A finished `SetNet` has only opaque ones."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,13 @@ class Sorted(Op):
 
     axis: int
     descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Element(Opaque):
+    """The element at one position. It stays opaque unless a loop over all the positions is stacked again."""
+
+    position: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """What the analysis found out about a model's audited output."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from setaudit.arrays import Floats
 from setaudit.network.network import Node, SetNet
@@ -25,6 +26,8 @@ class DerivedMask:
     """The node's value on a real element."""
     pad_value: float
     """Every feature of a padding row has this value."""
+    reach: float = 0.0
+    """For a threshold on a norm: a row this far from padding in one feature is still dropped."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ class Structure:
     squashing: str | None = None
     """`softmax`, `log_softmax` or `sigmoid`, if the audited output ends in one."""
     pairwise_distances: bool = False
-    """The model computes the distances between its elements."""
+    """The elements' coordinates reach the output only through the distances between them."""
     least_size: int = 1
     """The model is only defined, or `net` only right, for sets of at least this size."""
     table: Floats | None = None
     """The embedding table of a model that takes token ids."""
+    ids: Mapping[int, int] = field(default_factory=dict)
+    """Each feature of the elements that is an id into a table, and the table's length."""
     pad_token: int | None = None
     """The token id that the model treats as padding."""
