@@ -1,59 +1,46 @@
 """Searches every export of a model zoo for a ratio above a proved bound, and compares bounds across formats.
 
-    python -m benchmarks.zoo_soundness ZOO [NAME ...]
+    python -m benchmarks.zoo_soundness ZOO [NAME ...] [--record FILE] [--against FILE]
 
-ZOO holds the exports and their `manifest.json`. Exits 1 if a bound is broken or differs between formats.
+ZOO holds the exports and their `manifest.json`. Exits 1 if a bound is broken, differs between formats, or is
+missing or larger than in a file that `--record` wrote earlier.
 """
 
 import argparse
 import json
 import math
 import statistics
+import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from setaudit.commands.bound import rows
-from setaudit.commands.bound.options import BoundOptions
-from setaudit.commands.bound.proofs import proofs_for
-from setaudit.commands.session import Session
-from setaudit.errors import InputError, InternalError
-from setaudit.options.common import SET_METRICS
-from setaudit.search.witness.arena import Arena, Pair
-from setaudit.search.witness.replay import witness_of
-from setaudit.search.witness.search import WitnessSearch
+import setaudit
 
 SIZE = 7
 BOXES = (None, "-1,1")
-UNEQUAL_PAIRS = 10
-
-
-def witnesses_for(arena, metrics, effort, seed):
-    """A gradient search at the export's size, and random pairs of different sizes."""
-    search, rng = WitnessSearch(arena, seed), np.random.default_rng(seed)
-    found = [search.anywhere(metric, SIZE, effort) for metric in metrics]
-    for _ in range(UNEQUAL_PAIRS):
-        x = arena.uniform(rng, SIZE)
-        y = x[rng.integers(SIZE, size=rng.integers(1, SIZE))]
-        found += [witness_of(arena, Pair(x, y), metric) for metric in metrics]
-    return [witness for witness in found if witness is not None]
 
 
 def audit_export(path, effort, seed=0):
-    """The bracket of each proved cell, by `(box, metric, sizes)`. A broken bound raises."""
-    session, brackets = Session(path, BoundOptions(size=SIZE)), {}
-    for box in BOXES:
-        domain = session.domain(BoundOptions(size=SIZE, box=box))
-        proofs = [proof for proof in proofs_for(session, domain, SET_METRICS) if proof.upper is not None]
-        arena = Arena(session.model, domain.box)
-        if proofs and not arena.is_empty:
-            found = witnesses_for(arena, {proof.metric: None for proof in proofs}, effort, seed)
-        else:
-            found = []
-        for proof in proofs:
-            brackets[box, proof.metric, proof.sizes] = rows.bracketed(rows.row_of(proof), found)
+    """Each proved bound, by `(box, metric, sizes)`. A broken one raises `InternalError`.
+
+    `bound` searches for witnesses when it is to save them, and `probe` compares sets of unequal sizes.
+    """
+    brackets, rng = {}, np.random.default_rng(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        search = {"save": Path(folder, "witnesses.npz"), "effort": effort, "seed": seed} if effort else {}
+        for box in BOXES:
+            rows = setaudit.bound(path, size=SIZE, box=box, **search).bounds
+            brackets |= {(box, row.metric, row.sizes): row for row in rows if row.status == "proved"}
+        if effort and any(sizes != "equal" for *_, sizes in brackets):
+            sizes, elements = rng.integers(1, SIZE + 1, 12), rng.uniform(-1, 1, (SIZE, 3))
+            points = elements[rng.integers(SIZE, size=(len(sizes), SIZE))]
+            np.savez(Path(folder, "sets.npz"), points=points, lengths=sizes)
+            with suppress(setaudit.InputError):  # the model takes tokens, or larger sets
+                setaudit.probe(path, Path(folder, "sets.npz"), box=BOXES[1], max_size=SIZE)
     return brackets
 
 
@@ -68,18 +55,20 @@ def agree(first, second, tolerance):
     )
 
 
-def audit_model(folder, name, entry, effort, totals):
+def audit_model(folder, name, entry, effort, totals, uppers):
     by_format = {}
     for route, export in entry["exports"].items():
         totals["exports"] += 1
         try:
             by_format[route] = audit_export(folder / export["file"], effort, seed=len(by_format))
-        except InputError as error:
+        except setaudit.InputError as error:
             totals["refused"] += 1
             print(f"  refused {export['file']}: {error}")
-        except InternalError as error:
+        except setaudit.InternalError as error:
             totals["broken"] += 1
             print(f"  BROKEN {export['file']}: {error}")
+    for route, brackets in by_format.items():
+        uppers |= {f"{name}.{route} {key}": bound.upper for key, bound in brackets.items()}
     bounds = {route: at_size(brackets) for route, brackets in by_format.items() if brackets}
     usual = next(iter(bounds.values()), {})
     odd = [f"{route} differs" for route, one in bounds.items() if not agree(one, usual, 1e-4)]
@@ -98,15 +87,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("zoo", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--effort", type=float, default=0.01)
+    parser.add_argument("--effort", type=float, default=0.01, help="0 proves the bounds without a search")
+    parser.add_argument("--record", type=Path)
+    parser.add_argument("--against", type=Path)
     arguments = parser.parse_args()
     manifest = json.loads((arguments.zoo / "manifest.json").read_text())
-    totals, start = Counter(), time.process_time()
+    totals, uppers, start = Counter(), {}, time.process_time()
     print(f"{'model':22}files  {'proved':11}least gap    median  formats")
     for name in arguments.names or manifest:
-        audit_model(arguments.zoo, name, manifest[name], arguments.effort, totals)
+        audit_model(arguments.zoo, name, manifest[name], arguments.effort, totals, uppers)
+    if arguments.record:
+        arguments.record.write_text(json.dumps(uppers, indent=1))
+    for cell, before in json.loads(arguments.against.read_text()).items() if arguments.against else ():
+        chosen = cell.partition(".")[0] in (arguments.names or manifest)
+        if chosen and uppers.get(cell, math.inf) > before * (1 + 1e-6):
+            totals["lost or larger"] += 1
+            print(f"  LOST OR LARGER {cell}: {before} is now {uppers.get(cell)}")
     print(dict(totals), f"{time.process_time() - start:.0f} CPU seconds")
-    raise SystemExit(bool(totals["broken"] or totals["models that differ by format"]))
+    raise SystemExit(
+        bool(totals["broken"] or totals["lost or larger"] or totals["models that differ by format"])
+    )
 
 
 if __name__ == "__main__":

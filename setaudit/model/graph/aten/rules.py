@@ -121,6 +121,8 @@ def _bitwise(rule: Rule) -> Rule:
 
 
 def _reduce(kind: str, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    if not x.rank:
+        return _reduce(kind, sh.reshape(x, [1]), dtype=dtype)
     return ar.reduce(kind, x if dtype is None else _to(x, dtype), _axes(dim), keepdim)
 
 
@@ -220,8 +222,8 @@ _SCATTERS = {"sum": "sum", "add": "sum", "mean": "mean", "amax": "max", "amin": 
 def _accumulate(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
 ) -> Tensor:
-    if reduce == "mean" and x.kind != "float":
-        raise UnsupportedError("divides whole numbers", discontinuous=True)
+    if x.kind == "bool" or (reduce == "mean" and x.kind == "int"):
+        raise UnsupportedError("rounds what it scatters to whole numbers or truth values", discontinuous=True)
     return layers.scatter_along(dim, _SCATTERS[reduce], x, index, source, include_self)
 
 
