@@ -25,9 +25,8 @@ from setaudit.network.network import SetNet
 from setaudit.proofs.chain.extract import extract
 from setaudit.proofs.chain.links import Linear
 from setaudit.proofs.chain.problem import pose
-from setaudit.proofs.table import prove
 from setaudit.threats.domain import Domain
-from setaudit.tuning.chain.prove import chain_bound
+from setaudit.tuning.bounds import chain_bound, prove
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Proofs: Lipschitz constants and per-sample certificates."""
+"""Checks claims: Lipschitz bounds, and certificates about one set."""

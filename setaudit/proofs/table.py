@@ -1,28 +1,31 @@
 """Fills the table of bounds: three metrics by three size regimes, each with the least bound of any method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from setaudit.model.structure.summary import Structure
+from setaudit.distances.metric import Metric
 from setaudit.network import ops
-from setaudit.proofs.chain.certificate import write_claim
-from setaudit.proofs.chain.check import CertificateError, check_certificate
+from setaudit.network.interval import Interval
+from setaudit.network.network import SetNet
+from setaudit.proofs.chain.check import CertificateError, check_certificate, write_claim
 from setaudit.proofs.chain.regimes import Claim
-from setaudit.proofs.consequences import Implied, implied
-from setaudit.proofs.graph.prove import CHAINS, NORMS, PAPER, Outcome, graph_bound
 from setaudit.proofs.graph.site import label
+from setaudit.proofs.graph.walk import CHAINS, NORMS, PAPER, Outcome, graph_bound
 from setaudit.proofs.proof import Cell, LayerGain, Proof
-from setaudit.proofs.scope import conditions_of, refusal, table_cells
-from setaudit.threats.domain import Box, Domain
-from setaudit.tuning.chain.prove import chain_bound
+from setaudit.proofs.scope import Implied, Scope, conditions_of, implied, refusal, table_cells
+from setaudit.threats.domain import Domain
 
 _OVERFLOW = "The bound is too large for floating point, so it could be of no use."
 
+Proposer = Callable[[SetNet, Claim, str], Iterator[tuple[str, Mapping[str, Any]]]]
+"""For a claim and a method of `bound`, the name and the stored form of each chain proof worth checking."""
+
 
 @dataclass(frozen=True)
-class Route:
+class Derivation:
     """One method's bound for one cell."""
 
     upper: float
@@ -32,8 +35,8 @@ class Route:
     assumptions: tuple[str, ...] = ()
 
 
-def prove(
-    structure: Structure, domain: Domain, metrics: Sequence[str], method: str = "fast"
+def fill_table(
+    structure: Scope, domain: Domain, metrics: Sequence[str], method: str, propose: Proposer
 ) -> tuple[Proof, ...]:
     """One proof for each of `metrics` and each size regime that the domain makes known.
 
@@ -44,7 +47,7 @@ def prove(
     routes = {}
     for cell in table.open_cells:
         effort = "fast" if method == "tight" and cell.metric not in metrics else method
-        routes[cell] = min(table.routes(cell, effort), key=lambda route: route.upper)
+        routes[cell] = min(table.routes(cell, effort, propose), key=lambda route: route.upper)
     best = implied({cell: route.upper for cell, route in routes.items()}, table.open_cells, domain.box)
     if method == "spectral":
         best |= spectral
@@ -58,7 +61,7 @@ def prove(
     )
 
 
-def reprove(structure: Structure, domain: Domain, cell: Cell, certificate: Mapping[str, Any]) -> Proof:
+def reprove(structure: Scope, domain: Domain, cell: Cell, certificate: Mapping[str, Any]) -> Proof:
     """The proof that a certificate gives for `cell`, with no search. Raises `CertificateError` if none."""
     table = _Table(structure, domain)
     try:
@@ -74,15 +77,32 @@ def reprove(structure: Structure, domain: Domain, cell: Cell, certificate: Mappi
     return table.proved(cell, found, route, table.spectral().get(cell))
 
 
+def least_chain(net: SetNet, claim: Claim, method: str, propose: Proposer) -> Derivation | None:
+    """The least bound among the proposals that hold. Those that need no box win a tie."""
+    found = []
+    for box in dict.fromkeys([None, claim.box]):
+        for name, chain in propose(net, replace(claim, box=box), method):
+            with suppress(CertificateError):
+                found.append(_checked_chain(net, replace(claim, box=box), name, chain))
+    return min(found, key=lambda one: one.upper, default=None)
+
+
+def _checked_chain(net: SetNet, claim: Claim, method: str, chain: Mapping[str, Any]) -> Derivation:
+    if any(chain[key] != value for key, value in write_claim(claim).items()):
+        raise CertificateError("the certificate is for another metric, size or box")
+    upper = check_certificate(net, chain)
+    return Derivation(upper, method, claim.box is not None, chain, tuple(chain["assumptions"]))
+
+
 class _Table:
-    def __init__(self, structure: Structure, domain: Domain) -> None:
+    def __init__(self, structure: Scope, domain: Domain) -> None:
         self.structure, self.box, self.least = structure, domain.box, structure.least_size
         self.cells = table_cells(structure, domain)
         self.open_cells = [cell for cell in self.cells if refusal(structure, cell) is None]
         self._attends = any(isinstance(node.op, ops.Attention) for node in structure.net.nodes)
-        self._outcomes: dict[tuple[Cell, Box | None, str], Outcome] = {}
+        self._outcomes: dict[tuple[Cell, Interval | None, str], Outcome] = {}
 
-    def outcome(self, cell: Cell, box: Box | None, method: str) -> Outcome:
+    def outcome(self, cell: Cell, box: Interval | None, method: str) -> Outcome:
         key = cell, box, method
         if key not in self._outcomes:
             sizes = cell.size_range(self.least)
@@ -95,39 +115,36 @@ class _Table:
         own = {cell: Implied(upper, cell) for cell, upper in direct.items() if upper < math.inf}
         return implied(direct, self.open_cells, None) | own
 
-    def routes(self, cell: Cell, method: str) -> Iterator[Route]:
+    def routes(self, cell: Cell, method: str, propose: Proposer) -> Iterator[Derivation]:
         """Those that need no box come first, and so win a tie."""
-        paper = Route(self.outcome(cell, None, PAPER).upper, PAPER, False)
+        paper = Derivation(self.outcome(cell, None, PAPER).upper, PAPER, False)
         yield paper
         if method == "spectral":
             if math.isinf(paper.upper) and self.box is not None:
-                yield Route(self.outcome(cell, self.box, PAPER).upper, PAPER, True)
+                yield Derivation(self.outcome(cell, self.box, PAPER).upper, PAPER, True)
             return
-        chain = chain_bound(self.structure.net, *cell, self.box, method)
+        chain = least_chain(self.structure.net, Claim(*cell, self.box), method, propose)
         # At equal size, matching is a multiple of EMD. Without attention, the chain is the graph's own.
-        known = cell[:2] == ("matching", "equal") or (chain is not None and not self._attends)
+        known = (Metric(cell.metric).pads and cell.sizes == "equal") or (
+            chain is not None and not self._attends
+        )
         for box in dict.fromkeys([None, self.box]):
             norms = self.outcome(cell, box, NORMS)
-            yield Route(norms.upper, NORMS, box is not None)
+            yield Derivation(norms.upper, NORMS, box is not None)
             if norms.obstacle is None and not known:
-                yield Route(self.outcome(cell, box, CHAINS).upper, CHAINS, box is not None)
+                yield Derivation(self.outcome(cell, box, CHAINS).upper, CHAINS, box is not None)
         if chain is not None:
-            yield Route(
-                chain.upper, chain.method, chain.box is not None, chain.certificate, chain.assumptions
-            )
+            yield chain
 
-    def stored_route(self, cell: Cell, certificate: Mapping[str, Any]) -> Route:
+    def stored_route(self, cell: Cell, certificate: Mapping[str, Any]) -> Derivation:
         """A closed form is computed again. A chain's multipliers go to its checker."""
         method, on_box, chain = certificate["method"], certificate["source_on_box"], certificate["chain"]
         box = self.box if on_box else None
         if chain is None:
-            return Route(self.outcome(cell, box, method).upper, method, on_box)
-        if any(chain[key] != value for key, value in write_claim(Claim(*cell, box)).items()):
-            raise CertificateError("the certificate is for another metric, size or box")
-        upper = check_certificate(self.structure.net, chain)
-        return Route(upper, method, on_box, chain, tuple(chain["assumptions"]))
+            return Derivation(self.outcome(cell, box, method).upper, method, on_box)
+        return _checked_chain(self.structure.net, Claim(*cell, box), method, chain)
 
-    def proved(self, cell: Cell, found: Implied, route: Route, spectral: Implied | None) -> Proof:
+    def proved(self, cell: Cell, found: Implied, route: Derivation, spectral: Implied | None) -> Proof:
         box = self.box if route.on_box or found.needs_box else None
         conditions = conditions_of(self.structure, box)
         of_box = [one.text for one in conditions if one.kind == "box"]
@@ -167,3 +184,9 @@ class _Table:
             for node, gain in gains
             if math.isfinite(gain) and not math.isclose(gain, 1)
         )
+
+
+def prove(*arguments: Any) -> tuple[Proof, ...]:  # TEMPORARY
+    from setaudit.tuning import bounds
+
+    return bounds.prove(*arguments)

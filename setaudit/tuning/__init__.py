@@ -1,1 +1,1 @@
-"""Proposes certificates. Nothing here is trusted: `proofs` checks every proposal."""
+"""Proposes multipliers, regions and slopes. Nothing here is trusted: `proofs` checks every proposal."""

@@ -7,7 +7,7 @@ import pytest
 
 from setaudit.network import ops
 from setaudit.network.network import make, spread
-from setaudit.proofs.graph.prove import CHAINS, NORMS, graph_bound
+from setaudit.proofs.graph.walk import CHAINS, NORMS, graph_bound
 from tests.support.bounds import (
     act,
     affine,

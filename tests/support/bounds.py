@@ -7,9 +7,10 @@ from setaudit.model.structure.findings import least_size
 from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
+from setaudit.network.interval import Interval
 from setaudit.network.network import Node, SetNet, ancestry, make, spread
-from setaudit.proofs.table import prove
-from setaudit.threats.domain import Box, Domain
+from setaudit.threats.domain import Domain
+from setaudit.tuning.bounds import prove
 
 METRICS = ("emd", "hausdorff", "matching")
 
@@ -57,7 +58,7 @@ def pairs(x):
 
 
 def cube(low, high, dim=1):
-    return Box(np.full(dim, float(low)), np.full(dim, float(high)))
+    return Interval(np.full(dim, float(low)), np.full(dim, float(high)))
 
 
 def table(output, size=None, box=None, method="fast", max_size=None, **structure):
@@ -109,7 +110,7 @@ LAYERS = {
     "select": lambda x, rng: make(ops.Select(rng.integers(x.width, size=4)), x),
     "residual": lambda x, rng: binary("add", x, dense(act(dense(x, 4, rng)), x.width, rng)),
     "concat": lambda x, rng: concat(x, act(dense(x, 2, rng))),
-    "gate": _twice(lambda a, b: binary("mul", act(a, "tanh"), act(b, "sigmoid"))),
+    "gated product": _twice(lambda a, b: binary("mul", act(a, "tanh"), act(b, "sigmoid"))),
     "mul": _twice(lambda a, b: binary("mul", a, b)),
     "div": _twice(lambda a, b: binary("div", a, _positive(b))),
     "max": _twice(lambda a, b: binary("max", a, b)),

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 
 from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
+from setaudit.network.interval import Interval
 from setaudit.network.network import Node, SetNet, make, spread
-from setaudit.threats.domain import Box
 
 RELU = ops.Activation("relu")
 
@@ -22,7 +22,7 @@ def dense(random, inputs, outputs, bias=0.5):
 
 
 def cube(features, low=-1.0, high=1.0):
-    return Box(np.full(features, float(low)), np.full(features, float(high)))
+    return Interval(np.full(features, float(low)), np.full(features, float(high)))
 
 
 def run(node, layers):

@@ -11,9 +11,9 @@ from setaudit.model.rounding import ARITHMETIC, PER_LEAD, lead_clearance, networ
 from setaudit.network.evaluate import evaluate
 from setaudit.network.interval import Interval
 from setaudit.network.rewrite.passes import cheapest
-from setaudit.proofs.chain.pairs import pair_constants
 from setaudit.proofs.proof import Proof
 from setaudit.threats.threat import Edit, Threat
+from setaudit.tuning.bounds import pair_constants
 
 
 class Margins:

@@ -1,1 +1,1 @@
-"""Per-sample certificates: proofs that no allowed change of one set changes its prediction."""
+"""Certificates: proofs that no allowed change of one set changes its prediction."""

@@ -68,7 +68,7 @@ class Moves(Region):
         form, size = self.forms[pool.inputs[0]], self.context.elements
         rows = rows / size if getattr(pool.op, "kind", "") == "mean" else rows
         for key, block in form.blocks.items():
-            product = (block.reshape(-1, pool.width) @ rows.T).reshape(len(block), -1, len(rows))
+            product = (block.reshape(-1, pool.width) @ rows.T).reshape(*block.shape[:2], len(rows))
             product = np.broadcast_to(product.swapaxes(0, 1), (size, len(block), len(rows)))
             unknowns[key] = unknowns[key] + product if key in unknowns else product
         return rows @ form.centre.sum(axis=0) - np.abs(rows) @ form.slack.sum(axis=0)

@@ -14,10 +14,9 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
-from setaudit.proofs.chain.cells import Cells
+from setaudit.network.interval import Interval
+from setaudit.proofs.chain.cells import Cells, Stage, free_widths, maps_after
 from setaudit.proofs.chain.polytopes import ABOVE, CROSSED, MAX_DIMENSION, MAX_FACES, UNSURE, Polytopes
-from setaudit.proofs.chain.stages import Stage, free_widths, maps_after
-from setaudit.threats.domain import Box
 
 _MAX_DOUBTS = 12
 """Each kink in doubt doubles a cell."""
@@ -61,7 +60,7 @@ class _Work:
         return _Work(Polytopes.join([part.shapes for part in parts]), *map(np.concatenate, columns))
 
 
-def list_cells(stages: Sequence[Stage], box: Box, limit: int, expected: int) -> Cells:
+def list_cells(stages: Sequence[Stage], box: Interval, limit: int, expected: int) -> Cells:
     """The cells of these stages. `expected` only sets the length of the progress bar."""
     parts, count = [], 0
     with progress.task("Listing linear regions", expected) as advance:
@@ -74,7 +73,7 @@ def list_cells(stages: Sequence[Stage], box: Box, limit: int, expected: int) -> 
     return Cells.join(parts)
 
 
-def estimate_count(stages: Sequence[Stage], box: Box, limit: int) -> int:
+def estimate_count(stages: Sequence[Stage], box: Interval, limit: int) -> int:
     """About how many cells these stages have, from following a sample of them."""
     random = np.random.default_rng(0)
     done = _start(stages, box)
@@ -105,14 +104,14 @@ def _thinned(work: _Work, random: np.random.Generator, size: int) -> _Work:
     return sample
 
 
-def _apex(stages: Sequence[Stage], box: Box) -> Floats | None:
+def _apex(stages: Sequence[Stage], box: Interval) -> Floats | None:
     """Where the origin is in the cube, if it is in the box and every kink passes through it."""
     if any(stage.has_bias for stage in stages) or not box.contains(np.zeros(len(box.low))):
         return None
     return -((box.low + box.high) / 2)[box.high > box.low] / free_widths(box)
 
 
-def _start(stages: Sequence[Stage], box: Box) -> _Work:
+def _start(stages: Sequence[Stage], box: Interval) -> _Work:
     """The cube. If signs are constant along rays from the origin, thin slabs where those rays leave it."""
     dimension, apex = len(free_widths(box)), _apex(stages, box)
     if not 0 < dimension <= MAX_DIMENSION:
@@ -136,7 +135,7 @@ def _cells(work: _Work, apex: Floats | None) -> Cells:
     return Cells(np.packbits(work.signs, axis=1), centres, halves)
 
 
-def _finished(start: _Work, stages: Sequence[Stage], box: Box) -> Iterator[_Work]:
+def _finished(start: _Work, stages: Sequence[Stage], box: Interval) -> Iterator[_Work]:
     """The cells of all `stages` in batches, depth first so that memory stays small."""
     if not stages:
         yield start
@@ -162,7 +161,7 @@ def _divided(work: _Work, planes: Floats, stage: Stage) -> Iterator[_Work]:
             parts = []
 
 
-def _enter(cells: _Work, stages: Sequence[Stage], box: Box) -> tuple[_Work, Floats]:
+def _enter(cells: _Work, stages: Sequence[Stage], box: Interval) -> tuple[_Work, Floats]:
     """Starts the last of `stages`. Also gives its planes `[cells, d + 1, width]`."""
     planes = stages[-1].maps(maps_after(stages[:-1], box, cells.signs))
     centres, halves = cells.shapes.boxes()

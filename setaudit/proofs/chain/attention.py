@@ -17,12 +17,11 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Floats, Ints
-from setaudit.proofs.chain.cells import Cells
+from setaudit.network import ops
+from setaudit.network.interval import Interval
+from setaudit.proofs.chain.cells import Cells, free_widths
 from setaudit.proofs.chain.enclosure import Enclosure, enclosure_of
-from setaudit.proofs.chain.layers import Layer
 from setaudit.proofs.chain.shapes import MARGIN, PRODUCT_ERROR, Shape
-from setaudit.proofs.chain.stages import free_widths
-from setaudit.threats.domain import Box
 
 _ROUNDS = 100
 _PATIENCE = 8
@@ -66,10 +65,10 @@ class Patches:
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
-    value: Sequence[Layer]
-    score: Sequence[Layer]
-    box: Box
+class AttentionOnBox:
+    value: Sequence[ops.Op]
+    score: Sequence[ops.Op]
+    box: Interval
     size: int
     shape: Shape
     """`|change of output|^2 <= dz^T shape dz`."""

@@ -1,5 +1,6 @@
-"""Recomputes a bound from a certificate and the network. It searches for nothing and trusts no optimiser."""
+"""Recomputes a bound from its stored proof and the network. It does no search, and trusts no optimiser."""
 
+import base64
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,19 +10,55 @@ from typing import Any
 import numpy as np
 
 from setaudit.arrays import Floats
+from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet
 from setaudit.proofs.chain.arrangement import TooManyCellsError
 from setaudit.proofs.chain.attention import weight_cap, worst_derivative
-from setaudit.proofs.chain.certificate import Json, read_claim, read_multipliers
+from setaudit.proofs.chain.closed_form import closed_forms, least_extents
 from setaudit.proofs.chain.extract import extract
-from setaudit.proofs.chain.levels import Case, bounds_of
-from setaudit.proofs.chain.links import Link
+from setaudit.proofs.chain.links import Linear, Link, chain_of
 from setaudit.proofs.chain.problem import Problem, pose
-from setaudit.proofs.chain.regimes import reductions
-from setaudit.proofs.chain.shapes import Shape, shape_after
+from setaudit.proofs.chain.regimes import Claim, reductions
+from setaudit.proofs.chain.regions import Case, bounds_of
+from setaudit.proofs.chain.shapes import PRODUCT_ERROR, InfeasibleError, Shape, shape_after
 
 ALLOWANCE = 1e-8
 """The share by which every bound is raised at the end, beyond the allowances of each layer."""
+VERSION = 1
+Json = dict[str, Any]
+
+
+def write_claim(claim: Claim) -> Json:
+    box = None if claim.box is None else [claim.box.low.tolist(), claim.box.high.tolist()]
+    size = None if claim.size is None or claim.sizes == "any" else int(claim.size)
+    return {"version": VERSION, "metric": claim.metric, "sizes": claim.sizes, "size": size, "box": box}
+
+
+def read_claim(certificate: Mapping[str, Any], features: int) -> Claim:
+    if certificate["version"] != VERSION:
+        raise ValueError(f"its version is not {VERSION}")
+    sizes, size, box = certificate["sizes"], certificate["size"], certificate["box"]
+    if sizes not in ("any", "equal", "at_most") or not (size is None or (type(size) is int and size > 0)):
+        raise ValueError("its sizes are not valid")
+    if box is not None:
+        limits = np.array(box, np.float64)
+        if limits.shape != (2, features) or not np.isfinite(limits).all() or np.any(limits[0] > limits[1]):
+            raise ValueError(f"its box is not a range for each of {features} features")
+        box = Interval(*limits)
+    return Claim(certificate["metric"], sizes, size, box)
+
+
+def write_multipliers(multipliers: Sequence[Floats]) -> list[Json]:
+    """For each vector, its largest multiplier and the others' ratios to it, as float32 in base 64."""
+    return [
+        {"scale": float(one.max()), "ratios": base64.b64encode((one / one.max()).astype("<f4")).decode()}
+        for one in multipliers
+    ]
+
+
+def read_multipliers(stored: Sequence[Mapping[str, Any]]) -> list[Floats]:
+    ratios = [np.frombuffer(base64.b64decode(one["ratios"], validate=True), "<f4") for one in stored]
+    return [float(one["scale"]) * part.astype(np.float64) for one, part in zip(stored, ratios, strict=True)]
 
 
 class CertificateError(ValueError):
@@ -136,3 +173,49 @@ _RULES: dict[tuple[str, str], Callable[[Problem, Json], float]] = {
     ("attention", "regions"): _attention_regions,
     ("transport", "chain"): _transport,
 }
+
+
+def checked_pair_constants(
+    net: SetNet, claim: Claim, propose: Callable[[Sequence[Link]], Sequence[Floats]]
+) -> Floats | None:
+    """`L[i, j]` bounds the change of output i minus output j for each unit of distance.
+
+    `propose` gives multipliers for a chain. None if the network has another shape, or no chain
+    bounds the claim.
+    """
+    if (model := extract(net)) is None:
+        return None
+    found = []
+    for reduction in reductions(model, claim):
+        constants = _of_pairs(pose(model, reduction.box, reduction.size), reduction.rule, propose)
+        if constants is not None:
+            found.append(reduction.factor * constants * (1 + ALLOWANCE))
+    return np.minimum.reduce(found) if found else None
+
+
+@lru_cache(maxsize=8)
+def _of_pairs(
+    problem: Problem, rule: str, propose: Callable[[Sequence[Link]], Sequence[Floats]]
+) -> Floats | None:
+    if rule not in ("across", "channels") or not problem.is_bounded:
+        return None
+    width = problem.model.net.output.width
+    centring = Linear.of(np.eye(width) - 1 / width)  # keeps every difference, and drops what all share
+    try:
+        if rule == "across":
+            links = chain_of([*problem.after(0), centring], problem.model.net.input.width)
+        else:
+            constants = least_extents(closed_forms(problem.element_chain))
+            links = chain_of([*problem.boxed(constants), centring], 1)
+        return _differences(shape_after(links, propose(links)))
+    except InfeasibleError:
+        return None
+
+
+def _differences(shape: Shape) -> Floats:
+    """`sqrt((e_i - e_j)^T S (e_i - e_j))`."""
+    matrix = shape.matrix()
+    sums = np.add.outer(np.diag(matrix), np.diag(matrix))
+    squares = np.abs(sums - 2 * matrix) + PRODUCT_ERROR * sums
+    np.fill_diagonal(squares, 0)
+    return np.sqrt(squares)

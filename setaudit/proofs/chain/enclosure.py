@@ -11,11 +11,9 @@ from setaudit.arrays import Floats
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
 from setaudit.network.functions import FUNCTIONS, slope_range
-from setaudit.proofs.chain.cells import Cells
-from setaudit.proofs.chain.layers import Dense, Layer
+from setaudit.network.interval import Interval
+from setaudit.proofs.chain.cells import Cells, Stage, cube_map, free_widths, maps_after
 from setaudit.proofs.chain.shapes import PRODUCT_ERROR, InfeasibleError, Shape
-from setaudit.proofs.chain.stages import Stage, cube_map, free_widths, maps_after
-from setaudit.threats.domain import Box
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ class Enclosure:
             rest = np.sqrt(squares + PRODUCT_ERROR * rest**2)
         return central + rest
 
-    def longest_after(self, layer: Dense) -> Floats:
+    def longest_after(self, layer: ops.Affine) -> Floats:
         """Each channel's longest gradient after `layer` on any box, in single precision with room for it."""
         count, inputs, width = self.jacobians.shape
         weight = layer.weight.T.astype(np.float32)
@@ -74,10 +72,10 @@ class Enclosure:
             + underflow
         )
 
-    def through(self, layers: Sequence[Layer]) -> Enclosure:
+    def through(self, layers: Sequence[ops.Op]) -> Enclosure:
         result = self
         for layer in layers:
-            if isinstance(layer, Dense):
+            if isinstance(layer, ops.Affine):
                 result = result._after_dense(layer)
             elif isinstance(layer, ops.Activation):
                 result = result._after_activation(layer)
@@ -85,7 +83,7 @@ class Enclosure:
                 raise InfeasibleError("a map of several channels has no enclosure")
         return result
 
-    def _after_dense(self, layer: Dense) -> Enclosure:
+    def _after_dense(self, layer: ops.Affine) -> Enclosure:
         count, inputs, width = self.jacobians.shape
         jacobians = (self.jacobians.reshape(-1, width) @ layer.weight.T).reshape(count, inputs, -1)
         radii = self.radii @ np.abs(layer.weight).T
@@ -104,7 +102,7 @@ class Enclosure:
         return Enclosure(self.halves, values, rounding, self.jacobians * (low + high)[:, None] / 2, radii)
 
 
-def enclosure_of(cells: Cells, stages: Sequence[Stage], box: Box) -> Enclosure:
+def enclosure_of(cells: Cells, stages: Sequence[Stage], box: Interval) -> Enclosure:
     """The output of `stages`, which is affine on each of their cells. With no stages, the input."""
     signs = np.unpackbits(cells.signs, axis=1).astype(bool)
     maps = maps_after(stages, box, signs)

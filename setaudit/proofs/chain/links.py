@@ -14,6 +14,7 @@ from setaudit.network import ops
 from setaudit.network.functions import slope_range
 from setaudit.network.interval import Interval
 from setaudit.network.network import Node
+from setaudit.network.ops.linear import followed_by, identity
 from setaudit.proofs.grouped import grouped_constant
 
 
@@ -37,29 +38,14 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
-class Gate:
+class Slopes(Interval):
     """Multiplies each channel by an unknown number from `low` to `high`."""
-
-    low: Floats
-    high: Floats
 
     @property
     def inputs(self) -> int:
         return len(self.low)
 
     outputs = inputs
-
-    @cached_property
-    def centre(self) -> Floats:
-        return (self.low + self.high) / 2
-
-    @cached_property
-    def radius(self) -> Floats:
-        return np.maximum(self.high - self.centre, self.centre - self.low)
-
-    @cached_property
-    def reach(self) -> Floats:
-        return np.maximum(-self.low, self.high)
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -75,14 +61,14 @@ class Ball:
     outputs: int
 
 
-Link: TypeAlias = Linear | Gate | Ball
+Link: TypeAlias = Linear | Slopes | Ball
 Ranges: TypeAlias = Mapping[Node, Interval]
 
 
 def run_ending_at(node: Node) -> tuple[Node, tuple[Node, ...]]:
     """The longest straight run that ends at `node`, after the node that feeds it."""
     run = []
-    while isinstance(node.op, ops.Affine | ops.Scale | ops.Select | ops.Activation | ops.Grouped):
+    while isinstance(node.op, ops.LinearOp | ops.Activation | ops.Grouped):
         run.append(node)
         node = node.inputs[0]
     return node, tuple(reversed(run))
@@ -96,41 +82,41 @@ def links_of(nodes: Iterable[Node], ranges: Ranges | None = None) -> list[Link]:
 def _link(node: Node, ranges: Ranges) -> Link:
     source = node.inputs[0]
     match node.op:
-        case ops.Affine(weight=weight):
-            return Linear.of(weight)
+        case ops.Affine(weight=weight, weight_size=size):
+            return Linear(weight, size)
         case ops.Scale(scale=scale):
-            return _gate(scale, scale, node.width)
+            return _slopes(scale, scale, node.width)
         case ops.Select(index=index):
             return Linear.of(np.eye(source.width)[index])
         case ops.Activation() if source in ranges:
-            return _gate(*slope_range(node.op, ranges[source].low, ranges[source].high), node.width)
+            return _slopes(*slope_range(node.op, ranges[source].low, ranges[source].high), node.width)
         case ops.Activation():
-            return _gate(*slope_range(node.op), node.width)
+            return _slopes(*slope_range(node.op), node.width)
         case ops.Grouped():
             return Ball(grouped_constant(node.op, ranges.get(source)), source.width, node.width)
     raise TypeError(f"{type(node.op).__name__} is not part of a straight run")
 
 
-def _gate(low: Floats, high: Floats, width: int) -> Gate:
-    return Gate(np.full(width, low), np.full(width, high))
+def _slopes(low: Floats, high: Floats, width: int) -> Slopes:
+    return Slopes(np.full(width, low), np.full(width, high))
 
 
 def is_bounded(links: Iterable[Link]) -> bool:
     """Whether every slope and constant is finite."""
-    sizes = [link.reach if isinstance(link, Gate) else getattr(link, "constant", 0.0) for link in links]
+    sizes = [link.magnitude if isinstance(link, Slopes) else getattr(link, "constant", 0.0) for link in links]
     return all(np.isfinite(size).all() for size in sizes)
 
 
 def chain_of(links: Sequence[Link], width: int, *, open_end: bool = False) -> list[Link]:
     """Merges `links`, which start from a ball of this width, into as few as possible.
 
-    Next to a ball, and at the end where only the sizes of channels count, a gate is no worse than its largest
-    slopes. With `open_end` the last gate is kept, since more will be made of the result.
+    Next to a ball, and at the end where only the sizes of channels count, a range of slopes is no worse than
+    its largest. With `open_end` the last range is kept, since more will be made of the result.
     """
-    merged = _merged(links) or [Gate(np.ones(width), np.ones(width))]
+    merged = _merged(links) or [Slopes(np.ones(width), np.ones(width))]
     rounds = [True, *(isinstance(link, Ball) for link in merged), not open_end]
     settled = [
-        Gate(link.reach, link.reach) if isinstance(link, Gate) and (before or after) else link
+        Slopes(link.magnitude, link.magnitude) if isinstance(link, Slopes) and (before or after) else link
         for before, link, after in zip(rounds, merged, rounds[2:], strict=False)
     ]
     return _merged(settled)
@@ -150,13 +136,13 @@ def _product(first: Link, second: Link) -> Link | None:
     match first, second:
         case Linear(), Linear():
             return Linear(second.weight @ first.weight, second.magnitude @ first.magnitude)
-        case Gate(), Gate():
+        case Slopes(), Slopes():
             corners = [a * b for a in (first.low, first.high) for b in (second.low, second.high)]
-            return Gate(np.min(corners, axis=0), np.max(corners, axis=0))
-        case Linear(), Gate(is_fixed=True):
-            return Linear(second.low[:, None] * first.weight, second.reach[:, None] * first.magnitude)
-        case Gate(is_fixed=True), Linear():
-            return Linear(second.weight * first.low, second.magnitude * first.reach)
+            return Slopes(np.min(corners, axis=0), np.max(corners, axis=0))
+        case Linear(), Slopes(is_fixed=True):
+            return Linear(second.low[:, None] * first.weight, second.magnitude[:, None] * first.magnitude)
+        case Slopes(is_fixed=True), Linear():
+            return Linear(second.weight * first.low, second.magnitude * first.magnitude)
     return None
 
 
@@ -169,3 +155,22 @@ def _transpose(link: Link) -> Link:
     if isinstance(link, Linear):
         return Linear(link.weight.T, link.magnitude.T)
     return Ball(link.constant, link.outputs, link.inputs) if isinstance(link, Ball) else link
+
+
+def layers_of(run: Sequence[Node]) -> list[ops.Op]:
+    """A straight run as a function: each stretch of linear nodes becomes one `Affine`."""
+    layers: list[ops.Op] = []
+    for node in run:
+        op = node.op
+        if isinstance(op, ops.LinearOp) and layers and isinstance(layers[-1], ops.Affine):
+            layers[-1] = followed_by(layers[-1], op)
+        elif isinstance(op, ops.Scale | ops.Select):
+            layers.append(followed_by(identity(node.inputs[0].width), op))
+        else:
+            layers.append(op)
+    return layers
+
+
+def activation_ends(run: Sequence[Node]) -> list[int]:
+    """For each node that is not affine, how many nodes there are up to and including it."""
+    return [at + 1 for at, node in enumerate(run) if isinstance(node.op, ops.Activation | ops.Grouped)]

@@ -8,30 +8,30 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.network.interval import ANY_SIZE
-from setaudit.proofs.chain.attention import Attention
+from setaudit.network.interval import ANY_SIZE, Interval
+from setaudit.proofs.chain.attention import AttentionOnBox
 from setaudit.proofs.chain.extract import Pooled
-from setaudit.proofs.chain.layers import activation_ends, layers_of
 from setaudit.proofs.chain.links import (
     Ball,
-    Gate,
     Linear,
     Link,
     Ranges,
+    Slopes,
+    activation_ends,
     chain_of,
     is_bounded,
+    layers_of,
     links_of,
     transposed,
 )
-from setaudit.proofs.chain.regions import Regions, View, regions_of
+from setaudit.proofs.chain.regions import Regions, Viewpoint, regions_of
 from setaudit.proofs.chain.shapes import Shape
-from setaudit.threats.domain import Box
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     model: Pooled
-    box: Box | None
+    box: Interval | None
     size: int | None
     """The number of elements in each set (at most, under EMD and without a sum), where that matters."""
     _regions: dict[int, Regions] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Problem:
         return not all(map(_is_same, free, [*self.element, *self.head, *self.score]))
 
     @property
-    def gated(self) -> bool:
+    def selects(self) -> bool:
         """Whether the pool passes on between none and all of each channel's change."""
         return self.model.kind in ("max", "min")
 
@@ -77,17 +77,17 @@ class Problem:
     def _pool(self) -> list[Link]:
         width = self.model.pool.width
         if self.model.kind != "joined":
-            return [Gate(np.full(width, 0.0 if self.gated else 1.0), np.ones(width))]
+            return [Slopes(np.full(width, 0.0 if self.selects else 1.0), np.ones(width))]
         assert self.size is not None
         kinds = self.model.joined_kinds
         latent = width // len(kinds)
         slopes = [{"sum": (1, 1), "mean": (1 / self.size,) * 2}.get(kind, (0, 1)) for kind in kinds]
         low, high = np.repeat(np.array(slopes, float), latent, axis=0).T
-        return [Linear.of(np.tile(np.eye(latent), (len(kinds), 1))), Gate(low, high)]
+        return [Linear.of(np.tile(np.eye(latent), (len(kinds), 1))), Slopes(low, high)]
 
     @cached_property
     def across(self) -> list[Link]:
-        """The whole model as one chain. Affine maps merge across the pool unless it is a gate."""
+        """The whole model as one chain. Affine maps merge across the pool unless it selects."""
         return chain_of(self.after(0), self.model.net.input.width)
 
     @property
@@ -106,7 +106,7 @@ class Problem:
 
     def boxed(self, constants: Floats) -> list[Link]:
         """From the distance to the output, if pooled channel k moves `constants[k]` times as far at most."""
-        return [Linear.of(np.ones((len(constants), 1))), Gate(-constants, constants), *self.head]
+        return [Linear.of(np.ones((len(constants), 1))), Slopes(-constants, constants), *self.head]
 
     def head_from(self, constants: Floats) -> list[Link]:
         return chain_of(self.boxed(constants), 1)
@@ -121,27 +121,27 @@ class Problem:
             self._regions[depth] = regions_of(self.model.element, self.box, depth)
         return self._regions[depth]
 
-    def view(self, regions: Regions, whole: bool) -> View:
-        return regions.whole(self.gated) if whole else regions.exact
+    def view(self, regions: Regions, whole: bool) -> Viewpoint:
+        return regions.whole(self.selects) if whole else regions.exact
 
     @property
     def value_end(self) -> int:
         """Attention commutes with the element run's last affine map, which therefore joins the head."""
         return max(activation_ends(self.model.element), default=0)
 
-    def attention(self, shape: Shape) -> Attention:
+    def attention(self, shape: Shape) -> AttentionOnBox:
         assert self.box is not None and self.size is not None
         value = layers_of(self.model.element[: self.value_end])
-        return Attention(value, layers_of(self.model.score), self.box, self.size, shape)
+        return AttentionOnBox(value, layers_of(self.model.score), self.box, self.size, shape)
 
 
 def _is_same(one: Link, other: Link) -> bool:
-    if isinstance(one, Gate) and isinstance(other, Gate):
+    if isinstance(one, Slopes) and isinstance(other, Slopes):
         return np.array_equal(one.low, other.low) and np.array_equal(one.high, other.high)
     return isinstance(one, Linear) or one == other
 
 
-def pose(model: Pooled, box: Box | None, size: int | None) -> Problem:
+def pose(model: Pooled, box: Interval | None, size: int | None) -> Problem:
     """The same object for the same question, so that metrics and size regimes share their work."""
     limits = None if box is None else (tuple(box.low.tolist()), tuple(box.high.tolist()))
     matters = model.kind == "joined" or (box is not None and model.kind in ("sum", "attention"))
@@ -150,4 +150,4 @@ def pose(model: Pooled, box: Box | None, size: int | None) -> Problem:
 
 @lru_cache(maxsize=8)
 def _posed(model: Pooled, limits: tuple[tuple[float, ...], ...] | None, size: int | None) -> Problem:
-    return Problem(model, None if limits is None else Box(*np.array(limits, float)), size)
+    return Problem(model, None if limits is None else Interval(*np.array(limits, float)), size)

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from setaudit.distances.metric import SET_DISTANCES, Metric
+from setaudit.network.interval import Interval
 from setaudit.proofs.chain.extract import Pooled
-from setaudit.threats.domain import Box
-
-METRICS = ("emd", "hausdorff", "matching")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,7 @@ class Claim:
     metric: str
     sizes: str
     size: int | None
-    box: Box | None
+    box: Interval | None
 
     @property
     def equal(self) -> int | None:
@@ -41,7 +40,7 @@ class Claim:
 class Reduction:
     rule: str
     factor: float
-    box: Box | None
+    box: Interval | None
     """Where the rule's constant must hold."""
     size: int | None
     """The size of the sets, or their largest size where that serves as well."""
@@ -50,7 +49,7 @@ class Reduction:
 
 def reductions(model: Pooled, claim: Claim) -> Iterator[Reduction]:
     """Every way to bound this claim. No two of them have the same rule and assumptions."""
-    if claim.metric not in METRICS:
+    if claim.metric not in SET_DISTANCES:
         return
     if model.kind == "attention":
         yield from _attention(claim)
@@ -60,9 +59,9 @@ def reductions(model: Pooled, claim: Claim) -> Iterator[Reduction]:
         return
     if (factor := _FACTORS[model.kind](claim)) < math.inf:
         yield Reduction("across", factor, claim.box, claim.equal)
-    if claim.metric == "matching" and not claim.equal:
+    if Metric(claim.metric).pads and not claim.equal:
         yield from _padded(model, claim)
-    if claim.metric == "hausdorff" and model.kind in ("max", "min"):
+    if Metric(claim.metric).ignores_counts and model.kind in ("max", "min"):
         yield Reduction("channels", 1.0, claim.box, None)
         if (edges := max(2 * claim.most - 2, 1)) < model.pool.width:
             yield Reduction("apart", math.sqrt(edges), claim.box, None)
@@ -70,10 +69,10 @@ def reductions(model: Pooled, claim: Claim) -> Iterator[Reduction]:
 
 def _is_transport(claim: Claim) -> bool:
     """Whether the metric is at least EMD, as Hausdorff distance is for one or two elements."""
-    return claim.metric == "emd" or (claim.metric == "hausdorff" and claim.most <= 2)
+    return Metric(claim.metric).averages or (Metric(claim.metric).ignores_counts and claim.most <= 2)
 
 
-def _reach(box: Box | None) -> float:
+def _reach(box: Interval | None) -> float:
     """The box's diameter over its distance from the origin, which is the least cost of a spare element."""
     if box is None or not (gap := np.linalg.norm(np.clip(0, box.low, box.high))):
         return math.inf
@@ -82,7 +81,7 @@ def _reach(box: Box | None) -> float:
 
 def _mean(claim: Claim) -> float:
     """The mean's change averages the changes along a transport plan."""
-    if claim.metric == "matching":
+    if Metric(claim.metric).pads:
         return 1 / claim.equal if claim.equal else max(1, _reach(claim.box) / 2)
     return 1 if _is_transport(claim) else math.inf
 
@@ -93,7 +92,7 @@ def _sum(claim: Claim) -> float:
 
 def _max(claim: Claim) -> float:
     """Copies of an element pad the smaller set for free, and one element can carry 1 / size of the plan."""
-    if claim.metric == "matching":
+    if Metric(claim.metric).pads:
         return 1 if claim.equal else max(1, _reach(claim.box))
     return claim.most if _is_transport(claim) else math.inf
 
@@ -106,14 +105,14 @@ def _padded(model: Pooled, claim: Claim) -> Iterator[Reduction]:
     if model.kind == "mean":
         return
     latent, origin = model.pool.inputs[0], np.zeros(model.net.input.width)
-    at_origin = model.net.intervals(Box(origin, origin))[latent]
+    at_origin = model.net.intervals(Interval(origin, origin))[latent]
     if at_origin.low.any() or at_origin.high.any():
         return
     if model.kind != "sum":
         values = model.net.intervals(claim.box)[latent]
         if not np.all(values.low >= 0 if model.kind == "max" else values.high <= 0):
             return
-    box = claim.box and Box(np.minimum(claim.box.low, 0), np.maximum(claim.box.high, 0))
+    box = claim.box and Interval(np.minimum(claim.box.low, 0), np.maximum(claim.box.high, 0))
     yield Reduction("across", 1.0, box, None, ("a zero element adds nothing to the pool (checked)",))
 
 

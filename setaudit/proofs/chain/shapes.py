@@ -1,4 +1,4 @@
-"""Ellipsoids that hold a difference of values, and the one inequality that moves them through a gate.
+"""Ellipsoids that hold a difference of values, and the one inequality that moves them through a slope range.
 
 A vector v has shape S when `v v^T <= r^2 S`, where r is the distance between the inputs. Every proof in this
 package rests on this file, which does no search.
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.proofs.chain.links import Ball, Gate, Linear, Link
+from setaudit.proofs.chain.links import Ball, Linear, Link, Slopes
 
 PRODUCT_ERROR = 2.0**-40
 """Allowed error of a matrix product, relative to the product of absolute values: 8,192 roundings."""
@@ -20,7 +20,7 @@ MARGIN = 1e-9
 
 
 class InfeasibleError(ValueError):
-    """Multipliers do not satisfy the gate inequality, or the numbers overflow."""
+    """Multipliers do not satisfy the slope range inequality, or the numbers overflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,24 +112,24 @@ def _square_factor(factor: Floats) -> Floats:
     return square
 
 
-def load(shape: Shape, gate: Gate, multipliers: Floats) -> Floats:
+def load(shape: Shape, slopes: Slopes, multipliers: Floats) -> Floats:
     """`F^T diag(w^2 / m) F`. The multipliers m are feasible when this is below the identity."""
-    scaled = shape.factor * (gate.radius / np.sqrt(multipliers))[:, None]
+    scaled = shape.factor * (slopes.radius / np.sqrt(multipliers))[:, None]
     return scaled.T @ scaled
 
 
-def through_gate(shape: Shape, gate: Gate, multipliers: Floats) -> Shape:
+def through_slopes(shape: Shape, slopes: Slopes, multipliers: Floats) -> Shape:
     """`D F F^T D <= diag(m) + C F (I - load)^-1 F^T C` for every diagonal D within `w` of the centre C."""
-    if multipliers.shape != gate.low.shape or not multipliers.min() > 0:
+    if multipliers.shape != slopes.low.shape or not multipliers.min() > 0:
         raise InfeasibleError("the multipliers do not fit the layer")
-    slack = -load(shape, gate, multipliers)
+    slack = -load(shape, slopes, multipliers)
     slack.reshape(-1)[:: len(slack) + 1] += 1 - MARGIN
-    factor = _solve_lower(_cholesky(slack), shape.factor.T * gate.centre).T
-    return Shape(factor, multipliers * (gate.radius > 0) + gate.reach**2 * shape.diagonal)
+    factor = _solve_lower(_cholesky(slack), shape.factor.T * slopes.centre).T
+    return Shape(factor, multipliers * (slopes.radius > 0) + slopes.magnitude**2 * shape.diagonal)
 
 
-def walk(links: Sequence[Link], choose: Callable[[int, Shape, Gate], Floats]) -> Shape:
-    """The shape after `links` of a unit ball. `choose` gives the multipliers of the gate at a position."""
+def walk(links: Sequence[Link], choose: Callable[[int, Shape, Slopes], Floats]) -> Shape:
+    """The shape after `links` of a unit ball. `choose` gives the multipliers at a position."""
     shape = Shape.ball(links[0].inputs)
     with np.errstate(all="ignore"):
         for position, link in enumerate(links):
@@ -140,19 +140,19 @@ def walk(links: Sequence[Link], choose: Callable[[int, Shape, Gate], Floats]) ->
             elif link.is_fixed:
                 shape = Shape(shape.factor * link.low[:, None], shape.diagonal * link.low**2)
             else:
-                shape = through_gate(shape, link, choose(position, shape, link))
+                shape = through_slopes(shape, link, choose(position, shape, link))
         _finite(shape.extents)
     return shape
 
 
-def open_gates(links: Sequence[Link]) -> list[int]:
-    """The positions of the gates that take multipliers."""
-    return [position for position, link in enumerate(links) if isinstance(link, Gate) and not link.is_fixed]
+def open_links(links: Sequence[Link]) -> list[int]:
+    """The positions of the slope ranges that take multipliers."""
+    return [position for position, link in enumerate(links) if isinstance(link, Slopes) and not link.is_fixed]
 
 
 def shape_after(links: Sequence[Link], multipliers: Sequence[Floats]) -> Shape:
-    """The shape that these multipliers, one vector for each open gate, prove."""
-    positions = open_gates(links)
+    """The shape that these multipliers, one vector for each open slope range, prove."""
+    positions = open_links(links)
     if len(positions) != len(multipliers):
         raise InfeasibleError(f"{len(positions)} layers take multipliers, and {len(multipliers)} have them")
-    return walk(links, lambda position, shape, gate: multipliers[positions.index(position)])
+    return walk(links, lambda position, shape, slopes: multipliers[positions.index(position)])

@@ -32,7 +32,7 @@ def _split(x: Change, axis: int) -> tuple[Change, Change]:
 def _weighted(at: Site, own: Change, factor: float) -> Change:
     """`own` times a factor from the coupling. An infinite factor has one of three causes."""
     if own and math.isinf(factor) and math.isinf(at.coupling.mean):
-        if at.coupling.metric != "hausdorff":
+        if not at.coupling.metric.ignores_counts:
             raise at.needs_equal_sizes()
         why = "depends on how often each element occurs, which the Hausdorff distance ignores"
         raise NoBound(at.node, "multiplicity", why)
@@ -45,8 +45,8 @@ def _growing(at: Site, change: Change, factor: float) -> Change:
     return each(change, lambda reach: reach.scaled(factor))
 
 
-def _gated(change: Change, slopes: Interval) -> Change:
-    return each(change, lambda reach: reach.gated(slopes))
+def _multiplied(change: Change, slopes: Interval) -> Change:
+    return each(change, lambda reach: reach.multiplied(slopes))
 
 
 def _mixed(at: Site, rest: Change) -> Change:
@@ -91,17 +91,17 @@ def _extreme(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
     distance they are within D, and at most `2M - 2` pairs cover two sets of at most M elements.
     """
     at = _padded(at, top=op.kind == "max")
-    if at.coupling.metric == "hausdorff":
+    if at.coupling.metric.ignores_counts:
         pairs = max(2 * at.coupling.sizes[1] - 2, 1)
         return added(each(own, lambda reach: reach.mixed(pairs)), _mixed(at, rest))
-    return added(_weighted(at, _gated(own, _SHARE), at.coupling.total), _mixed(at, rest))
+    return added(_weighted(at, _multiplied(own, _SHARE), at.coupling.total), _mixed(at, rest))
 
 
 def _logsumexp(at: Site, op: ops.Op, own: Change, rest: Change) -> Change:
     """`d = sum w dh` over a matching, for softmax weights `w` somewhere between the two sets."""
     _require_same_size(at)
     weights = Interval.of(0.0, largest_weight(at.ranges[0].span, at.coupling.sizes[0]))
-    return added(_weighted(at, _gated(own, weights), at.coupling.matched), _mixed(at, rest))
+    return added(_weighted(at, _multiplied(own, weights), at.coupling.matched), _mixed(at, rest))
 
 
 def _std(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
@@ -112,8 +112,8 @@ def _std(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
     stretch, worst = math.sqrt(smallest / (smallest - op.ddof)), max(smallest, 2)
     by_mean = float(times(at.coupling.mean, math.sqrt(largest - 1)))
     factor = stretch * min(by_mean, at.coupling.total * math.sqrt(worst - 1) / worst)
-    moved = _weighted(at, _gated(own, _SIGNED), factor)
-    return added(moved, _gated(_mixed(at, rest), Interval.of(-stretch, stretch)))
+    moved = _weighted(at, _multiplied(own, _SIGNED), factor)
+    return added(moved, _multiplied(_mixed(at, rest), Interval.of(-stretch, stretch)))
 
 
 def _product(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
@@ -121,7 +121,7 @@ def _product(at: Site, op: ops.Pool, own: Change, rest: Change) -> Change:
     _require_same_size(at)
     others = np.maximum(*(at.ranges[0].magnitude ** (size - 1) for size in at.coupling.sizes))
     moved = added(_weighted(at, own, at.coupling.matched), _growing(at, rest, at.coupling.sizes[1]))
-    return at.gated(moved, Interval.of(-others, others), "multiplies unbounded values")
+    return at.multiplied(moved, Interval.of(-others, others), "multiplies unbounded values")
 
 
 _POOLS: dict[str, Callable[[Site, ops.Pool, Change, Change], Change]] = {
@@ -169,7 +169,7 @@ def set_softmax(at: Site, op: ops.SetSoftmax, x: Change) -> Change:
     """`d = w * (ds - d logsumexp(s))`, for softmax weights `w` somewhere between the two sets."""
     normaliser = _logsumexp(at, op, *_split(x, op.axis))
     restored = {term + (term >= op.axis): reach for term, reach in normaliser.items()}
-    return _gated(added(x, restored), Interval.of(0.0, at.result.high))
+    return _multiplied(added(x, restored), Interval.of(0.0, at.result.high))
 
 
 def attention(at: Site, op: ops.Attention, scores: Change, values: Change) -> Change:
@@ -188,7 +188,7 @@ def attention(at: Site, op: ops.Attention, scores: Change, values: Change) -> Ch
         return rest
     from_scores = _from_scores(at, op, scores, own[WHOLE], heads)
     if heads > 1:
-        own, rest = _gated(own, _SHARE), each(rest, lambda reach: reach.mixed(heads))
+        own, rest = _multiplied(own, _SHARE), each(rest, lambda reach: reach.mixed(heads))
     own_scores, rest_scores = from_scores
     damping = 1 - share if share <= 0.5 else 0.25 / share
     return added(

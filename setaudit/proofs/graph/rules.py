@@ -9,6 +9,7 @@ from setaudit.arrays import Floats
 from setaudit.network import ops
 from setaudit.network.functions import FUNCTIONS, slope_range
 from setaudit.network.interval import Interval
+from setaudit.proofs.graph import pools
 from setaudit.proofs.graph.reach import Reach, least
 from setaudit.proofs.graph.site import WHOLE, Change, NoBound, Site, added, each
 from setaudit.proofs.grouped import grouped_constant
@@ -29,7 +30,7 @@ def linear(at: Site, op: ops.Affine | ops.Select, x: Change) -> Change:
 
 def scale(at: Site, op: ops.Scale, x: Change) -> Change:
     """`d(s * x + b) = s * dx`."""
-    return at.gated(x, Interval.of(op.scale, op.scale), "has a factor that is not finite")
+    return at.multiplied(x, Interval.of(op.scale, op.scale), "has a factor that is not finite")
 
 
 def activation(at: Site, op: ops.Activation, x: Change) -> Change:
@@ -37,25 +38,25 @@ def activation(at: Site, op: ops.Activation, x: Change) -> Change:
     slopes = Interval(*slope_range(op, at.ranges[0].low, at.ranges[0].high))
     if x and FUNCTIONS[op.kind].jumps:
         raise NoBound(at.node, "jump", _JUMPS)
-    return at.gated(x, slopes, "has an unbounded slope")
+    return at.multiplied(x, slopes, "has an unbounded slope")
 
 
 def _product(at: Site, a: Change, b: Change) -> Change:
     """`d(ab) = b' da + a db`."""
-    return added(at.gated(a, at.ranges[1], _PRODUCT), at.gated(b, at.ranges[0], _PRODUCT))
+    return added(at.multiplied(a, at.ranges[1], _PRODUCT), at.multiplied(b, at.ranges[0], _PRODUCT))
 
 
 def _quotient(at: Site, a: Change, b: Change) -> Change:
     """`d(a / b) = da / b' - (a / b) db / b'`."""
     inverse = at.ranges[1].reciprocal()
     why = "divides by a value that can come near 0, or divides an unbounded one"
-    return added(at.gated(a, inverse, why), at.gated(b, at.result * inverse, why))
+    return added(at.multiplied(a, inverse, why), at.multiplied(b, at.result * inverse, why))
 
 
 def _extreme(at: Site, a: Change, b: Change) -> Change:
     """`d max(a, b) = t * da + (1 - t) * db` with `t` in [0, 1], and the same for min."""
     share = Interval.of(0.0, 1.0)
-    return added(*(each(change, lambda reach: reach.gated(share)) for change in (a, b)))
+    return added(*(each(change, lambda reach: reach.multiplied(share)) for change in (a, b)))
 
 
 def _comparison(at: Site, a: Change, b: Change) -> Change:
@@ -90,7 +91,9 @@ def where(at: Site, op: ops.Where, condition: Change, a: Change, b: Change) -> C
         raise NoBound(at.node, "jump", _JUMPS)
     taken = Interval.of(surely.astype(float), possibly.astype(float))
     left = Interval.of(1.0, 1.0) - taken
-    return added(each(a, lambda reach: reach.gated(taken)), each(b, lambda reach: reach.gated(left)))
+    return added(
+        each(a, lambda reach: reach.multiplied(taken)), each(b, lambda reach: reach.multiplied(left))
+    )
 
 
 def concat(at: Site, op: ops.Concat, *parts: Change) -> Change:
@@ -142,3 +145,25 @@ def count(at: Site, op: ops.Count) -> Change:
     if math.isinf(at.coupling.count):
         raise at.needs_equal_sizes()
     return {WHOLE: at.kind.ball(at.coupling.count, 1)}
+
+
+RULES: dict[type[ops.Op], Callable[..., Change]] = {
+    ops.Held: fixed,
+    ops.Const: fixed,
+    ops.Count: count,
+    ops.Affine: linear,
+    ops.Scale: scale,
+    ops.Select: linear,
+    ops.Activation: activation,
+    ops.Binary: binary,
+    ops.Where: where,
+    ops.Concat: concat,
+    ops.Grouped: grouped,
+    ops.MatrixProduct: matrix_product,
+    ops.Spread: spread,
+    ops.Pool: pools.pool,
+    ops.SortPool: pools.sort_pool,
+    ops.Attention: pools.attention,
+    ops.SetSoftmax: pools.set_softmax,
+}
+"""An operation that is not listed is bounded through its expansion."""

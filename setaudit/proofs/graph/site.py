@@ -32,11 +32,6 @@ _LABELS: dict[type[ops.Op], str] = {
     ops.SetSoftmax: "softmax over the set",
 }
 _BINARY_LABELS = {"mul": "product", "div": "division", "add": "addition", "sub": "subtraction"}
-_FREE_EDITS = {
-    "emd": "every element is repeated",
-    "hausdorff": "an element is repeated",
-    "matching": "the origin is added to the set",
-}
 
 
 def label(node: Node) -> str:
@@ -77,14 +72,14 @@ class Site:
             raise NoBound(self.node, "unbounded", f"{why}, {where}")
 
     def needs_equal_sizes(self) -> NoBound:
-        edit = _FREE_EDITS[self.coupling.metric]
+        edit = self.coupling.metric.free_edit
         return NoBound(self.node, "unequal sizes", f"can change when {edit}, which is at distance 0")
 
-    def gated(self, change: Change, slopes: Interval, why: str) -> Change:
+    def multiplied(self, change: Change, slopes: Interval, why: str) -> Change:
         """`change` times a factor in `slopes`."""
         if change:
             self.bounded(slopes.magnitude, why)
-        return each(change, lambda reach: reach.gated(slopes))
+        return each(change, lambda reach: reach.multiplied(slopes))
 
 
 def each(change: Change, step: Callable[[Reach], Reach]) -> Change:

@@ -10,9 +10,10 @@ import pytest
 
 from setaudit.model.runtime.load import load_model
 from setaudit.network import ops
+from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet
 from setaudit.proofs.chain.check import CertificateError, check_certificate
-from setaudit.tuning.chain.prove import chain_bound
+from setaudit.tuning.bounds import chain_bound
 from tests.conftest import ROOT
 from tests.support.chains import RELU, affine, attended, cube, dense, pooled, ratio, searched_ratio
 
@@ -24,6 +25,10 @@ CASES = [
     ("max", "hausdorff", "tight", True),
     ("attention", "matching", "fast", True),
 ]
+
+
+def box_of(bound):
+    return Interval(*np.array(bound.chain["box"])) if bound.on_box else None
 
 
 def network(kind, gain=1.0):
@@ -46,7 +51,7 @@ def gates_in(part):
     if isinstance(part, dict) and "ratios" in part:
         return [part]
     children = part.values() if isinstance(part, dict) else part if isinstance(part, list) else []
-    return [gate for child in children for gate in gates_in(child)]
+    return [slopes for child in children for slopes in gates_in(child)]
 
 
 def places_in(part):
@@ -64,25 +69,25 @@ def checked_or_infinite(net, certificate):
 @pytest.mark.parametrize("case", CASES)
 def test_a_certificate_survives_json_and_gives_the_same_bound_on_a_fresh_network(case):
     _, bound = proved(*case)
-    text = json.dumps(bound.certificate, allow_nan=False)
+    text = json.dumps(bound.chain, allow_nan=False)
     assert check_certificate(network(case[0]), json.loads(text)) == bound.upper
     assert len(text) < 3000
     box = cube(2) if case[3] else None
-    assert chain_bound(network(case[0]), case[1], "equal", 3, box, case[2]).certificate == bound.certificate
+    assert chain_bound(network(case[0]), case[1], "equal", 3, box, case[2]).chain == bound.chain
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_edited_multipliers_are_refused_or_still_valid(case):
     (net, bound), random = proved(*case), np.random.default_rng(0)
-    reached, refused = searched_ratio(net, case[1], "equal", 3, bound.box, random, 6, 40), 0
+    reached, refused = searched_ratio(net, case[1], "equal", 3, box_of(bound), random, 6, 40), 0
     for factor in [1e-6, 0.3, 0.6, 0.9, 0.99, 1.1] * 3:
-        edited = copy.deepcopy(bound.certificate)
-        for gate in gates_in(edited):
-            ratios = np.frombuffer(base64.b64decode(gate["ratios"]), "<f4")
-            gate["ratios"] = base64.b64encode(
+        edited = copy.deepcopy(bound.chain)
+        for slopes in gates_in(edited):
+            ratios = np.frombuffer(base64.b64decode(slopes["ratios"]), "<f4")
+            slopes["ratios"] = base64.b64encode(
                 (ratios * random.uniform(0.9, 1.1, len(ratios))).astype("<f4")
             ).decode()
-            gate["scale"] *= factor
+            slopes["scale"] *= factor
         found = checked_or_infinite(net, edited)
         assert found >= reached
         refused += found == np.inf
@@ -92,10 +97,10 @@ def test_edited_multipliers_are_refused_or_still_valid(case):
 @pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[5]])
 def test_any_damaged_proof_is_refused_or_still_valid(case):
     net, bound = proved(*case)
-    reached = searched_ratio(net, case[1], "equal", 3, bound.box, np.random.default_rng(0), 6, 40)
-    for number in range(len(places_in(bound.certificate["proof"]))):
+    reached = searched_ratio(net, case[1], "equal", 3, box_of(bound), np.random.default_rng(0), 6, 40)
+    for number in range(len(places_in(bound.chain["proof"]))):
         for junk in (None, -1, 0, 7, float("nan"), "regions", "chain", "AAAA", [], {}, [[]]):
-            edited = copy.deepcopy(bound.certificate)
+            edited = copy.deepcopy(bound.chain)
             part, key = places_in(edited["proof"])[number]
             part[key] = junk
             assert checked_or_infinite(net, edited) >= reached
@@ -121,7 +126,7 @@ def test_any_damaged_proof_is_refused_or_still_valid(case):
 def test_an_edited_claim_is_refused(edit):
     net, bound = proved("max", "matching", "tight", True)
     with pytest.raises(CertificateError):
-        check_certificate(net, bound.certificate | edit)
+        check_certificate(net, bound.chain | edit)
 
 
 @pytest.mark.parametrize("certificate", [{}, None, [], "text"])
@@ -133,10 +138,10 @@ def test_what_is_not_a_certificate_is_refused(certificate):
 @pytest.mark.parametrize("case", CASES)
 def test_a_certificate_never_lends_its_bound_to_a_steeper_model(case):
     _, bound = proved(*case)
-    assert checked_or_infinite(network(case[0], gain=5), bound.certificate) > 2 * bound.upper
+    assert checked_or_infinite(network(case[0], gain=5), bound.chain) > 2 * bound.upper
     net = network(case[0])
     with pytest.raises(CertificateError, match="not a run"):
-        check_certificate(SetNet(net.input, net.input), bound.certificate)
+        check_certificate(SetNet(net.input, net.input), bound.chain)
 
 
 def test_the_checker_imports_no_optimiser_and_nothing_heavy():

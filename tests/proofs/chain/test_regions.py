@@ -7,16 +7,15 @@ from scipy.optimize import linprog
 
 from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
+from setaudit.network.interval import Interval
 from setaudit.proofs.chain import regions as regions_module
 from setaudit.proofs.chain.arrangement import TooManyCellsError, estimate_count
-from setaudit.proofs.chain.cells import Cells
+from setaudit.proofs.chain.cells import Cells, stages_of
 from setaudit.proofs.chain.enclosure import enclosure_of
 from setaudit.proofs.chain.extract import extract
-from setaudit.proofs.chain.layers import layers_of
+from setaudit.proofs.chain.links import layers_of
 from setaudit.proofs.chain.regions import affordable_depth, regions_of
-from setaudit.proofs.chain.stages import stages_of
-from setaudit.threats.domain import Box
-from setaudit.tuning.chain.prove import chain_bound
+from setaudit.tuning.bounds import chain_bound
 from tests.support.chains import RELU, affine, cube, dense, gradients, pooled, ratio
 
 
@@ -87,7 +86,9 @@ def test_a_region_thinner_than_rounding_still_counts(gap, kind, metric):
     assert 1 <= chain_bound(pooled(2, ramp, kind), metric, "any", None, cube(2), "tight").upper < 1.001
 
 
-@pytest.mark.parametrize("box", [cube(3), cube(3, 0, 2), Box(np.array([-1.0, 0, -3]), np.array([0.1, 0, 0]))])
+@pytest.mark.parametrize(
+    "box", [cube(3), cube(3, 0, 2), Interval(np.array([-1.0, 0, -3]), np.array([0.1, 0, 0]))]
+)
 def test_without_biases_each_cone_is_listed_with_a_box_around_it(box):
     random = np.random.default_rng(0)
     first, second = dense(random, 3, 32, bias=0), dense(random, 32, 16, bias=0)
@@ -121,7 +122,7 @@ def test_planes_that_nearly_meet_give_the_textbook_count():
 def test_many_regions_are_estimated_and_all_found():
     random = np.random.default_rng(0)
     first, second = dense(random, 3, 24), dense(random, 24, 24, bias=0.1)
-    layers, box = [first, RELU, second, RELU], Box(np.array([-1.0, -1, -1]), np.array([3.0, 1, 2.5]))
+    layers, box = [first, RELU, second, RELU], Interval(np.array([-1.0, -1, -1]), np.array([3.0, 1, 2.5]))
     found = listed(layers, box)
     hidden = random.uniform(box.low, box.high, (20000, 3)) @ first.weight.T + first.bias
     seen = np.hstack([hidden > 0, np.maximum(hidden, 0) @ second.weight.T + second.bias > 0])
@@ -152,10 +153,10 @@ def test_smooth_activations_are_bounded_on_a_grid():
 
 def test_features_that_cannot_vary_are_left_out():
     net = pooled(8, [affine([[3, *[100] * 7]]), RELU], "mean")
-    box = Box(np.array([-1.0, *[0] * 7]), np.array([1.0, *[0] * 7]))
+    box = Interval(np.array([-1.0, *[0] * 7]), np.array([1.0, *[0] * 7]))
     reached = ratio(net, [box.high], [box.high / 2], "emd")
     assert chain_bound(net, "emd", "any", None, box, "tight").upper == pytest.approx(reached)
-    assert chain_bound(net, "emd", "any", None, Box(box.high, box.high), "tight").upper >= 0
+    assert chain_bound(net, "emd", "any", None, Interval(box.high, box.high), "tight").upper >= 0
 
 
 @pytest.mark.parametrize(("features", "width", "bias"), [(3, 1024, 0.3), (5, 200, 0.3), (12, 8, 0.3)])
@@ -183,11 +184,11 @@ def test_channel_constants_hold_at_every_depth_and_precision(depth, wide, monkey
 @pytest.mark.parametrize("kind, metric", [("mean", "matching"), ("max", "hausdorff")])
 def test_threads_do_not_change_a_bound(kind, metric, monkeypatch):
     monkeypatch.setattr(regions_module, "_BATCH_VALUES", 1)
-    monkeypatch.setattr("setaudit.proofs.chain.levels._ROUND", 32)
+    monkeypatch.setattr("setaudit.proofs.chain.regions._ROUND", 32)
     random, found = np.random.default_rng(4), []
     layers = [dense(random, 2, 32), RELU, dense(random, 32, 4)]
     for batches in (math.inf, 2):
-        monkeypatch.setattr("setaudit.proofs.chain.spread._WORTH_THREADS", batches)
+        monkeypatch.setattr("setaudit.proofs.chain.regions._WORTH_THREADS", batches)
         found.append(chain_bound(pooled(2, layers, kind), metric, "equal", 5, cube(2), "tight"))
     assert [one.method for one in found] == ["regions"] * 2
     assert found[0].upper == found[1].upper
@@ -195,7 +196,7 @@ def test_threads_do_not_change_a_bound(kind, metric, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["relu", "tanh", "gelu", "sin", "hardswish"])
 def test_an_enclosure_holds_the_values_and_gradients_of_its_box(kind):
-    random, box = np.random.default_rng(3), Box(np.array([-1.0, 0]), np.array([3.0, 1]))
+    random, box = np.random.default_rng(3), Interval(np.array([-1.0, 0]), np.array([3.0, 1]))
     scale = ops.Scale(random.normal(size=5), random.normal(size=5))
     layers = [dense(random, 2, 5), ops.Activation(kind), scale, dense(random, 5, 4), ops.Activation(kind)]
     cells = Cells.grid(np.array([2, 0.5]), 64)

@@ -3,11 +3,10 @@ import pytest
 
 from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
+from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet, make
-from setaudit.proofs.chain.pairs import pair_constants
-from setaudit.proofs.chain.stacked import with_one_pool
-from setaudit.threats.domain import Box
-from setaudit.tuning.chain.prove import chain_bound
+from setaudit.proofs.chain.extract import with_one_pool
+from setaudit.tuning.bounds import chain_bound, pair_constants
 from tests.support.chains import (
     RELU,
     affine,
@@ -170,7 +169,7 @@ def random_net(kind, seed):
 @pytest.mark.parametrize("kind", ["sum", "mean", "max", "min", "stacked", "max+mean", "sum+min"])
 def test_no_searched_pair_is_above_a_bound(kind, seed):
     net, random, proved = random_net(kind, seed + len(kind)), np.random.default_rng(seed), 0
-    box = [None, cube(2), Box(np.array([0.5, -1]), np.array([1.5, 0.0])), cube(2, -2, 2)][seed]
+    box = [None, cube(2), Interval(np.array([0.5, -1]), np.array([1.5, 0.0])), cube(2, -2, 2)][seed]
     for metric in METRICS:
         for sizes, size in REGIMES[:4]:
             if tight := chain_bound(net, metric, sizes, size, box, "tight"):
@@ -213,11 +212,11 @@ def test_other_shapes_are_left_alone():
 
 
 def test_a_box_is_named_only_when_the_bound_needs_it():
-    assert chain_bound(pooled(1, [RELU], "mean"), "emd", "any", None, cube(1)).box is None
+    assert not chain_bound(pooled(1, [RELU], "mean"), "emd", "any", None, cube(1)).on_box
     growing = pooled(1, [ops.Activation("exp")], "mean")
     assert chain_bound(growing, "emd", "any", None) is None
     bound = chain_bound(growing, "emd", "any", None, cube(1))
-    assert bound.box is not None and bound.upper == pytest.approx(np.e)
+    assert bound.on_box and bound.upper == pytest.approx(np.e)
 
 
 def test_the_range_of_a_sum_follows_the_size():

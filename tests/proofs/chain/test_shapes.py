@@ -6,17 +6,18 @@ from scipy.optimize import minimize
 
 from setaudit.network import ops
 from setaudit.network.network import SetNet, ancestry
-from setaudit.proofs.chain.links import Gate, Linear, chain_of, is_bounded, links_of
-from setaudit.proofs.chain.shapes import InfeasibleError, Shape, load, shape_after, through_gate
-from setaudit.tuning.chain import tune
-from setaudit.tuning.chain.multipliers import best_closed_form, made_feasible
+from setaudit.proofs.chain.closed_form import best_closed_form
+from setaudit.proofs.chain.links import Linear, Slopes, chain_of, is_bounded, links_of
+from setaudit.proofs.chain.shapes import InfeasibleError, Shape, load, shape_after, through_slopes
+from setaudit.tuning import multipliers as tune
+from setaudit.tuning.multipliers import made_feasible
 from tests.support.chains import RELU, affine, cube, dense, elements, run
 
 
 def relu_chain(weights):
     links = []
     for weight in weights:
-        links += [Linear.of(weight), Gate(np.zeros(len(weight)), np.ones(len(weight)))]
+        links += [Linear.of(weight), Slopes(np.zeros(len(weight)), np.ones(len(weight)))]
     return links[:-1]
 
 
@@ -34,21 +35,21 @@ def nodes_of(features, layers):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_shape_after_a_gate_holds_every_choice_of_slopes(seed):
+def test_the_shape_after_an_activation_holds_every_choice_of_slopes(seed):
     random = np.random.default_rng(seed)
     shape = Shape(random.normal(size=(4, 1 + seed % 4)), random.random(4) * (seed % 2))
     low = random.normal(size=4)
-    gate = Gate(low, low + random.random(4) * [1, 1, 1, seed % 3])
+    slopes = Slopes(low, low + random.random(4) * [1, 1, 1, seed % 3])
     multipliers = random.random(4)
-    multipliers *= np.linalg.eigvalsh(load(shape, gate, multipliers))[-1] * random.choice([1.001, 2, 10])
-    after = through_gate(shape, gate, multipliers).matrix()
-    for slopes in itertools.product(*zip(gate.low, gate.high, strict=True)):
-        assert np.linalg.eigvalsh(after - np.outer(slopes, slopes) * shape.matrix())[0] > -1e-12
+    multipliers *= np.linalg.eigvalsh(load(shape, slopes, multipliers))[-1] * random.choice([1.001, 2, 10])
+    after = through_slopes(shape, slopes, multipliers).matrix()
+    for ends in itertools.product(*zip(slopes.low, slopes.high, strict=True)):
+        assert np.linalg.eigvalsh(after - np.outer(ends, ends) * shape.matrix())[0] > -1e-12
 
 
-def test_the_gate_inequality_is_attained():
-    after = through_gate(
-        Shape(np.array([[3.0]]), np.zeros(1)), Gate(np.zeros(1), np.ones(1)), np.array([4.5])
+def test_the_slope_inequality_is_attained():
+    after = through_slopes(
+        Shape(np.array([[3.0]]), np.zeros(1)), Slopes(np.zeros(1), np.ones(1)), np.array([4.5])
     )
     assert after.extents == pytest.approx([3])
 

@@ -5,24 +5,38 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from setaudit import progress
-from setaudit.arrays import Floats
+from setaudit.arrays import Floats, Ints
+from setaudit.network import ops
 from setaudit.proofs.chain.arrangement import TooManyCellsError
 from setaudit.proofs.chain.attention import worst_derivative, worst_weight
-from setaudit.proofs.chain.cells import Cells
-from setaudit.proofs.chain.certificate import Json, write_multipliers
+from setaudit.proofs.chain.cells import Cells, free_widths
+from setaudit.proofs.chain.check import Json, write_multipliers
+from setaudit.proofs.chain.closed_form import Fit, best_closed_form, closed_forms, least_extents
 from setaudit.proofs.chain.links import Link
 from setaudit.proofs.chain.problem import Problem
-from setaudit.proofs.chain.regions import MAX_FEATURES, Regions, affordable_depth
-from setaudit.proofs.chain.shapes import Shape, open_gates
-from setaudit.proofs.chain.stages import free_widths
-from setaudit.tuning.chain import tune
-from setaudit.tuning.chain.cover import cover
-from setaudit.tuning.chain.multipliers import Fit, best_closed_form, closed_forms, least_extents
+from setaudit.proofs.chain.regions import (
+    MAX_FEATURES,
+    Case,
+    Regions,
+    Viewpoint,
+    affordable_depth,
+    bounds_of,
+    largest,
+)
+from setaudit.proofs.chain.shapes import Shape, open_links
+from setaudit.tuning import multipliers as tune
 
 _MAX_STORED = 2**14
 """Each channel gets multipliers of its own while that makes no more numbers than this."""
 _ALTERNATIONS = 2
 _STEPS = 200
+_SAMPLE = 40_000
+_CANDIDATES = 2000
+_GROUP = 48
+_ROUNDS = 3
+_LOCAL_CASES = 3
+_CHEAP = 500_000
+"""Cases for single groups of regions are made only where trying one costs less than this."""
 
 Solver = Callable[[Sequence[Link]], Fit]
 
@@ -80,7 +94,7 @@ def _tuned_channels(problem: Problem) -> list[Fit]:
     """Chains of the element run, tuned for each channel alone or for the mix that the head feels most."""
     links, width = problem.element_chain, problem.model.pool.width
     fits = closed_forms(links)
-    if not (stored := sum(links[position].inputs for position in open_gates(links))):
+    if not (stored := sum(links[position].inputs for position in open_links(links))):
         return fits
     alone = width * stored <= _MAX_STORED
     rounds = width if alone else _ALTERNATIONS
@@ -95,7 +109,7 @@ def _tuned_channels(problem: Problem) -> list[Fit]:
 def _sensitivities(problem: Problem, constants: Floats) -> Floats:
     """In proportion to the derivative of the squared bound in each squared channel constant."""
     head = problem.head_from(constants)
-    if open_gates(head)[:1] != [1] or head[1].inputs != len(constants):
+    if open_links(head)[:1] != [1] or head[1].inputs != len(constants):
         return np.ones(len(constants))
     return 1 / tune.for_radius(head, _STEPS // 4).multipliers[0]
 
@@ -133,3 +147,51 @@ def _worst_derivatives(problem: Problem, shape: Shape, points: Cells) -> Floats:
     weight = worst_weight(*terms)[moved, other, None, None]
     pull = score.jacobians[moved] * (value.values[moved] - value.values[other])[:, None]
     return weight * (value.jacobians[moved] + (1 - weight) * pull)
+
+
+def cover(problem: Problem, regions: Regions) -> list[Json]:
+    """A few sets of multipliers, so that each region's Jacobian is small under at least one of them.
+
+    The first case serves every region, at the end of the exact layers, where it is cheapest to try.
+    The next follows the rest of the element run, in which many neurons are off on a small region. The last
+    few are each tuned on the worst region left and those like it.
+    """
+    sample = np.arange(0, len(regions.cells), len(regions.cells) // _SAMPLE + 1)
+    kinds = {type(layer) for layer in regions.rest}
+    whole = ops.Activation in kinds and ops.Grouped not in kinds
+    view = problem.view(regions, whole)
+    with progress.task("Tuning on regions", 2 + _LOCAL_CASES) as advance:
+        fits = [_shared(problem, regions, regions.exact, sample)]
+        cases = [Case(regions.exact, fits[0].shape)]
+        advance(1)
+        sample = sample[largest(regions.norms(sample, regions.exact, fits[0].shape), _CANDIDATES)]
+        if whole:
+            fits.append(_shared(problem, regions, view, sample))
+            cases.append(Case(view, fits[-1].shape))
+        advance(1)
+        for _ in range(_LOCAL_CASES):
+            if cases[-1].cost < _CHEAP and fits[-1].multipliers:
+                worst = sample[largest(bounds_of(regions, sample, cases), 8 * _GROUP)]
+                fits.append(_local(problem, regions, view, worst))
+                cases.append(Case(view, fits[-1].shape))
+            advance(1)
+    return [
+        {"whole": whole and number > 0, "chain": write_multipliers(fit.multipliers)}
+        for number, fit in enumerate(fits)
+    ]
+
+
+def _shared(problem: Problem, regions: Regions, view: Viewpoint, sample: Ints) -> Fit:
+    """Tunes on the worst of these regions, and again with those that are then the worst."""
+    links = problem.backward(view.end)
+    fit, group = closed_forms(links)[-1], np.zeros(0, np.int64)
+    for _ in range(_ROUNDS if fit.multipliers else 0):
+        group = np.union1d(group, sample[largest(regions.norms(sample, view, fit.shape), _GROUP)])
+        fit = tune.for_jacobians(links, regions.enclose(group, view).jacobians, steps=30, floor=0.1)
+    return fit
+
+
+def _local(problem: Problem, regions: Regions, view: Viewpoint, worst: Ints) -> Fit:
+    jacobians = regions.enclose(worst, view).jacobians
+    group = largest(-np.linalg.norm(jacobians - jacobians[0], axis=(1, 2)), _GROUP)
+    return tune.for_jacobians(problem.backward(view.end), jacobians[group], steps=100, floor=0.05)

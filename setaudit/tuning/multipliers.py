@@ -1,6 +1,6 @@
 """Multipliers of LipSDP quality, by power iteration on the dual of that semidefinite program.
 
-In the dual each channel holds a vector in place of a number, and a gate turns its input y into
+In the dual each channel holds a vector in place of a number, and a slope range turns its input y into
 `c y + w |y| n` for any unit vector n. The output is largest when n points along the channel's gradient g,
 so forward and backward sweeps alternate, and at their fixed point the best multiplier is `w |g| / |y|`.
 A sweep costs two thin matrix products for each layer. Nothing here is trusted.
@@ -13,9 +13,9 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.progress import Advance
-from setaudit.proofs.chain.links import Ball, Gate, Linear, Link, transposed
-from setaudit.proofs.chain.shapes import Shape, open_gates, row_squares
-from setaudit.tuning.chain.multipliers import Fit, closed_forms, made_feasible
+from setaudit.proofs.chain.closed_form import Fit, closed_forms, recorded, storable
+from setaudit.proofs.chain.links import Ball, Linear, Link, Slopes, transposed
+from setaudit.proofs.chain.shapes import Shape, load, open_links, row_squares, top_eigenvalue
 
 _RANK = 32
 _SPARES = (1e-5, 1e-2)
@@ -76,7 +76,7 @@ def for_jacobians(links: Sequence[Link], jacobians: Floats, steps: int, floor: f
 
 def _best(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | None = None) -> Fit:
     fits = closed_forms(links)
-    if open_gates(links):
+    if open_links(links):
         with np.errstate(all="ignore"):
             suggested = _sweeps(transposed(links), goal, steps, advance)[::-1]
         if all(np.isfinite(multipliers).all() for multipliers in suggested):
@@ -85,7 +85,7 @@ def _best(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | Non
 
 
 def _sweeps(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | None) -> list[Floats]:
-    """The multipliers of the open gates of `links` after `steps` sweeps each way."""
+    """The multipliers of the open slope ranges of `links` after `steps` sweeps each way."""
     random, floor = np.random.default_rng(0), goal.floor
     widths = [links[0].inputs, *(link.outputs for link in links)]
     gradients = [random.normal(size=(width, goal.columns)) for width in widths]
@@ -100,8 +100,10 @@ def _sweeps(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | N
             gradients[at] = _steered(backward[at], gradients[at + 1], values[at], floor)
         if advance:
             advance(1)
-    gates = [(at, link) for at, link in enumerate(links) if isinstance(link, Gate) and not link.is_fixed]
-    return [gate.radius * _sizes(gradients[at + 1], floor) / _sizes(values[at], floor) for at, gate in gates]
+    opened = [(at, link) for at, link in enumerate(links) if isinstance(link, Slopes) and not link.is_fixed]
+    return [
+        slopes.radius * _sizes(gradients[at + 1], floor) / _sizes(values[at], floor) for at, slopes in opened
+    ]
 
 
 def _steered(link: Link, vectors: Floats, towards: Floats, floor: float) -> Floats:
@@ -121,3 +123,15 @@ def _sizes(vectors: Floats, floor: float) -> Floats:
 
 def _unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors) or 1.0)
+
+
+def made_feasible(links: Sequence[Link], suggested: Sequence[Floats], spare: float) -> Fit:
+    """Raises each suggested vector where it is too small, and then by the fraction `spare`."""
+    by_position = dict(zip(open_links(links), suggested, strict=True))
+
+    def choose(position: int, shape: Shape, slopes: Slopes) -> Floats:
+        ratios = storable(by_position[position])
+        least = top_eigenvalue(load(shape, slopes, ratios))
+        return ratios * max(least, by_position[position].max()) * (1 + spare)
+
+    return recorded(links, choose)

@@ -1,1 +1,0 @@
-"""Proposes the multipliers and regions of a Lipschitz certificate."""
