@@ -154,7 +154,7 @@ class _Search:
         """`thorough` also tries the numbers in the file, one of which may be a baked size."""
         fit = self.trials.fit(signature, self.sizes, self.examples)
         if fit is None and thorough and not signature.declared_size:
-            fit = self.trials.fit(signature, *self._baked(signature))
+            fit = self._fit_at_baked_size(signature)
         if fit and signature.takes_tokens and fit.structure.table is None:
             return None
         if fit and fit.trace.window and not self.size and not signature.declared_size:
@@ -162,14 +162,22 @@ class _Search:
             return windowed if windowed and self._is_convincing(windowed) else fit
         return fit
 
-    def _baked(self, signature: Signature) -> tuple[list[int], list[int]]:
-        """Set sizes and batch sizes that the numbers in the file suggest."""
+    def _fit_at_baked_size(self, signature: Signature) -> Fit | None:
+        """Tries the set and batch sizes that the file's numbers suggest. A wrong pair may run by accident."""
         numbers = [n for n in dict.fromkeys(self.trials.source.lengths()) if 1 < n <= _LARGEST_BAKED]
         numbers = numbers[:_MOST_RETRIES]
         batches = [n for n in numbers if n <= 256][:6]
         divisors = batches if signature.anchor.positions("flat") else [signature.width]
         parts = [n // by for n in numbers for by in divisors if n % by == 0 and n > by]
-        return [*sorted(numbers), *parts], batches
+        first = None
+        for size in dict.fromkeys([*sorted(numbers), *parts]):
+            if self.trials.wasted > self.patience:
+                break
+            fit = self.trials.fit(signature, [size], batches)
+            if fit and self._is_convincing(fit):
+                return fit
+            first = first or fit
+        return first
 
     def _is_convincing(self, fit: Fit) -> bool:
         structure, signature = fit.structure, fit.signature
