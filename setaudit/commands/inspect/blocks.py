@@ -26,6 +26,7 @@ _ROLES: dict[int, Any] = {0: "per set", 1: "per element"}
 
 
 def blocks_of(structure: Structure) -> tuple[BlockInfo, ...]:
+    """The blocks, each after those that feed it."""
     net, pools = structure.net, {pool.node: pool.kind for pool in structure.pools}
     varying = net.varying
     layers = [

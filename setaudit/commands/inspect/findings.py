@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from setaudit.commands.gates import ALLOWED_BY
 from setaudit.commands.inspect.result import Obstacle
 from setaudit.figures import counted, number
 from setaudit.model.runtime.model import Model
@@ -9,10 +10,14 @@ from setaudit.report.results import Finding
 
 _FAILURES = {
     "inference mode": ("The model is not fixed for inference.", "Call model.eval() before exporting."),
-    "repeatable": ("The model is random.", "Switch off Dropout and other sampling before exporting."),
+    "repeatable": (
+        "The model is random.",
+        "Switch off Dropout and other sampling before exporting, or pass --allow repeatable.",
+    ),
     "order": (
         "The model is not a set function.",
-        "Check the set axis (--set-axis) and the size (--size); otherwise remove the layer that sees order.",
+        "Check the set axis (--set-axis) and the size (--size). If the model is meant to see order, pass "
+        "--allow order.",
     ),
     "padding": ("Padding leaks through the mask.", "Mask every pool, or check the mask's role (--input)."),
     "batch": (
@@ -37,13 +42,22 @@ _PAIRWISE = (
 )
 
 
-def findings_on(model: Model, obstacles: Sequence[Obstacle]) -> Iterator[Finding]:
+def findings_on(model: Model, obstacles: Sequence[Obstacle], allowed: Sequence[str]) -> Iterator[Finding]:
+    """Failed checks first, then guesses, then what stops a proof. `allowed` failures are only warnings."""
     for check in model.checks:
         if check.status == "fail":
             text, advice = _FAILURES[check.name]
+            known = ALLOWED_BY.get(check.name) in allowed
             yield Finding(
-                severity="problem", evidence="observed", text=f"{text} {check.detail}", advice=advice
+                severity="warning" if known else "problem",
+                evidence="observed",
+                text=f"{text} {check.detail}",
+                advice="--allow accepts this. Observed figures are judged, and nothing is proved."
+                if known
+                else advice,
             )
+    for doubt in model.doubts:
+        yield Finding(severity="warning", evidence="observed", text=doubt.text, advice=doubt.remedy)
     if model.jump:
         yield _jump(model)
     elif obstacles:

@@ -7,4 +7,4 @@ from setaudit.options.common import ModelOptions, SizeOptions
 
 @dataclass(frozen=True, kw_only=True)
 class InspectOptions(SizeOptions, ModelOptions):
-    pass
+    """Which function of the model file is shown, and at what size."""

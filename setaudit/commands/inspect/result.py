@@ -8,6 +8,8 @@ from setaudit.report.results import Result, Rows
 
 @dataclass(frozen=True, kw_only=True)
 class LayerInfo:
+    """One node of a block."""
+
     node: str
     kind: str
     input_width: int
@@ -46,7 +48,17 @@ class JumpInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscreteFeature:
+    """A feature of the elements that is not a real number."""
+
+    feature: int
+    kind: Literal["id", "flag", "integer"]
+
+
+@dataclass(frozen=True, kw_only=True)
 class InspectResult(Result):
+    """What a model is: its blocks, what stops a proof, and what any proof assumes."""
+
     command: str = "inspect"
     set_axis: int
     blocks: tuple[BlockInfo, ...]
@@ -54,3 +66,5 @@ class InspectResult(Result):
     jump: JumpInfo | None
     assumptions: tuple[str, ...]
     pairwise_distances: bool
+    output_per: Literal["set", "element"] = "set"
+    discrete_features: tuple[DiscreteFeature, ...] = ()

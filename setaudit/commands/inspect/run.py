@@ -6,7 +6,7 @@ from setaudit.commands.describe import rows_of
 from setaudit.commands.inspect.blocks import blocks_of
 from setaudit.commands.inspect.findings import findings_on
 from setaudit.commands.inspect.options import InspectOptions
-from setaudit.commands.inspect.result import InspectResult, JumpInfo, Obstacle
+from setaudit.commands.inspect.result import DiscreteFeature, InspectResult, JumpInfo, Obstacle
 from setaudit.commands.session import ModelSource, Session
 from setaudit.model.runtime.jumps import Jump
 from setaudit.network import ops
@@ -17,13 +17,14 @@ from setaudit.options.build import build_options
 def inspect(model: ModelSource, **options: Any) -> InspectResult:
     """Show a model's inputs, pools and blocks, and test by running it whether it is a set function.
 
-    The keywords are the command's flags: `output`, `logits`, `input`, `set_axis` and `size`.
+    The keywords are the command's flags: `output`, `logits`, `input`, `set_axis`, `allow` and `size`.
     """
     chosen = build_options(InspectOptions, options)
     return run_inspect(Session(model, chosen), chosen)
 
 
 def run_inspect(session: Session, options: InspectOptions) -> InspectResult:
+    """Describe the session's model, with its checks on whatever data the session has read."""
     model = session.model
     obstacles = _obstacles(model.structure.net)
     return InspectResult(
@@ -33,7 +34,11 @@ def run_inspect(session: Session, options: InspectOptions) -> InspectResult:
         jump=_jump(model.jump) if model.jump else None,
         assumptions=model.structure.assumptions,
         pairwise_distances=model.structure.pairwise_distances,
-        findings=tuple(findings_on(model, obstacles)),
+        output_per=model.per,
+        discrete_features=tuple(
+            DiscreteFeature(feature=at, kind=kind) for at, kind in model.discrete.items()
+        ),
+        findings=tuple(findings_on(model, obstacles, options.allow)),
         **session.header(options),
     )
 

@@ -13,11 +13,20 @@ _INVARIANCE = {
     False: Text("The output depends on the order of the elements.", "bad"),
     None: Text("Whether the order of the elements matters could not be tested.", "warning"),
 }
+_FOLLOWS = Text("Each element's output follows it when the set is reordered.", "good")
+_DISCRETE = {"id": "Ids", "flag": "Flags", "integer": "Whole numbers"}
 
 
 def section(result: InspectResult) -> list[Block]:
+    """The blocks of the report."""
     model = result.model
     assert model is not None
+    order = _FOLLOWS if model.invariant and result.output_per == "element" else _INVARIANCE[model.invariant]
+    discrete = [
+        Text(f"{title} are in features: {', '.join(features)}.")
+        for kind, title in _DISCRETE.items()
+        if (features := [str(one.feature) for one in result.discrete_features if one.kind == kind])
+    ]
     inputs = [[one.name, one.role, one.dtype, f"[{', '.join(one.axes)}]"] for one in model.inputs]
     obstacles = [f"{one.node} {one.reason}" for one in result.obstacles[:_MOST_OBSTACLES_SHOWN]]
     if hidden := len(result.obstacles) - len(obstacles):
@@ -25,6 +34,7 @@ def section(result: InspectResult) -> list[Block]:
     return [
         Heading("Inputs"),
         Table(["input", "role", "type", "axes"], inputs, "Override with --input NAME=ROLE and --set-axis."),
+        *discrete,
         Heading("Structure"),
         *_structure(result, model),
         *titled("Nodes that stop a proof", [Bullets(obstacles)] if obstacles else []),
@@ -34,7 +44,7 @@ def section(result: InspectResult) -> list[Block]:
             ["check", "result", "detail"],
             [[one.name, Marked(one.status, STATUS_TONES[one.status]), one.detail] for one in model.checks],
         ),
-        Text(_INVARIANCE[model.invariant].text, _INVARIANCE[model.invariant].tone, model.invariant_evidence),
+        Text(order.text, order.tone, model.invariant_evidence),
     ]
 
 
@@ -42,6 +52,7 @@ def _structure(result: InspectResult, model: ModelInfo) -> list[Block]:
     blocked = {one.node for one in result.obstacles}
     branches = [_block(position, block, blocked) for position, block in enumerate(result.blocks)]
     label, detail = f"set of {model.dim}-d elements", f"to {model.output}, width {model.output_width}"
+    detail += " for each element" * (result.output_per == "element")
     caption = Text("A norm is the layer's own Lipschitz constant.", "muted", "proved")
     if sum(len(block.layers) for block in result.blocks) <= _MOST_LAYERS_SHOWN:
         return [Tree(label, detail, branches), caption]

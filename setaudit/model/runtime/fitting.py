@@ -92,9 +92,14 @@ def fit_to_model(model: str, fit: Fit, sets: SetCollection) -> SetCollection:
             f"{data}: elements have {sets.dim} features, but {model} takes {fit.signature.width}. "
             "Choose the features with --columns, or give the data that the model was trained on."
         )
-    if not np.isfinite(
-        as_seen(fit.signature, np.stack([sets.rows.min(axis=0), sets.rows.max(axis=0)]))
-    ).all():
+    ends = np.stack([sets.elements.min(axis=0, initial=0), sets.elements.max(axis=0, initial=0)])
+    for feature, rows in fit.structure.ids.items():
+        if outside := [one for one in ends[:, feature] if not -rows <= one < rows]:
+            raise InputError(
+                f"{data}: feature {feature} holds the id {outside[0]:g}, but {model} knows only 0 to {rows - 1}. "
+                "Number the ids as in training, or choose the features with --columns."
+            )
+    if not np.isfinite(as_seen(fit.signature, ends)).all():
         raise InputError(
             f"{data}: holds values too large for the {fit.signature.anchor.dtype} input of {model}. "
             "Rescale them, for example with --normalize."

@@ -6,16 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from setaudit.arrays import Floats
+from setaudit.model.structure.summary import DerivedMask
 
 Rounding = Callable[[Floats], Floats]
 _PIECES = 24
 _SCALES = (1, 3, 0.1, 10, 100, 100, 1000)
+_MOST_DIRECTIONS = 64
 _MARGIN = 3
 _STRIKING = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Jump:
+    """Two nearly equal sets whose outputs are `change` apart, and the node that is to blame."""
+
     node: str
     x: Floats
     y: Floats
@@ -41,6 +45,19 @@ def find_jump(
         if found[-1] and found[-1].change > _STRIKING * found[-1].step:
             break
     return max(filter(None, found), key=lambda jump: jump.change / jump.step, default=None)
+
+
+def at_mask(
+    mask: DerivedMask, run: Callable[[Floats], Floats], start: Floats, seen: Rounding, precision: float
+) -> Jump | None:
+    """Move the first element of `start` from the last row that the mask drops to the first that it keeps."""
+    step, dim = 16 * precision * max(1, abs(mask.pad_value)), start.shape[1]
+    for direction in np.eye(dim)[:_MOST_DIRECTIONS] if mask.reach else np.ones((1, dim)):
+        x, y = start.copy(), start.copy()
+        x[0], y[0] = (mask.pad_value + direction * max(mask.reach + way * step, 0) for way in (-1, 1))
+        if found := confirmed(mask.node.name, run, seen(x), seen(y), precision):
+            return found
+    return None
 
 
 def confirmed(

@@ -411,9 +411,7 @@ class Model:
         if mask is None:
             found = jumps.find_jump(nodes[0].name, run, start, seen, self.precision)
             return found if found and self.jumps_in_exact_arithmetic(found) else None
-        x, y = start.copy(), start.copy()
-        x[0], y[0] = mask.pad_value, mask.pad_value + 16 * self.precision * max(1, abs(mask.pad_value))
-        return jumps.confirmed(mask.node.name, run, seen(x), seen(y), self.precision)
+        return jumps.at_mask(mask, run, start, seen, self.precision)
 
     def jumps_in_exact_arithmetic(self, jump: jumps.Jump) -> bool:
         """False if the set network shows that a step of the runtime is only rounding."""

@@ -103,6 +103,10 @@ class Native:
             batch.elements[batch.elements == structure.pad_token] = 0
         whole = list(self.fit.discrete)
         batch.elements[..., whole] = batch.elements[..., whole] > 0
+        for feature, rows in structure.ids.items():
+            batch.elements[..., feature] = np.random.default_rng(feature).integers(
+                rows, size=(SAMPLE_SETS, size)
+            )
         elements = np.abs(batch.elements) if positive else batch.elements
         return Batch(as_seen(signature, elements), None, batch.context)
 

@@ -15,7 +15,6 @@ from setaudit.model.runtime import usage
 from setaudit.model.runtime.checks import ACTIONS, Check
 from setaudit.model.runtime.execution import Executor, Route
 from setaudit.model.runtime.feeds import Batch, as_seen
-from setaudit.network import ops
 
 _SCALES = (1e-6, 1e-4, 1e-2, 10, 1e2, 1e4, 1e6)
 _HALF_PRECISION_SCALES = (1e-2, 10, 1e2)
@@ -37,6 +36,8 @@ class Stress:
         self.fit, self.net = executor.fit, executor.fit.structure.net
         self._real = np.array([at not in self.fit.discrete for at in range(self.fit.signature.width)])
         self._real &= not self.fit.signature.takes_tokens
+        self._chooses = bool({*self.net.opaque} & {*self.net.jumps})
+        """It picks by rank, so wherever scores saturate and tie, order decides."""
 
     @cached_property
     def on_random_sets(self) -> tuple[Check, ...]:
@@ -67,7 +68,7 @@ class Stress:
             if sets is not None:
                 held = self.executor.held(sets.take([0] * len(batch)))
                 batch = replace(batch, context={**batch.context, **held})
-            if box is not None and self._real.any():
+            if box is not None and self._real.any() and not self._chooses:
                 place = np.random.default_rng(0).random(batch.elements.shape)
                 place[0], place[1], place[2] = 0, 1, place[2].round()
                 batch, where = self._with_values(batch, box[0] + place * (box[1] - box[0])), "in the box"
@@ -148,12 +149,11 @@ class Stress:
         return [*filter(None, found)]
 
     def _order(self, batch: Batch, places: list[str], extreme: bool, outputs: Floats) -> Check | None:
-        chooses = any(isinstance(node.op, ops.Opaque) and node.op.discontinuous for node in self.net.opaque)
-        if self.checks.order.status == "fail" or (chooses and extreme):
+        if self.checks.order.status == "fail" or (self._chooses and extreme):
             return None
         shuffled, after = self.checks.reordered(batch, self._run)
         moved = self._moved(self.checks.order, batch, outputs, after, extreme)
-        for seed in (1, 2) if chooses and moved.any() else ():  # an exact tie may be broken either way
+        for seed in (1, 2) if self._chooses and moved.any() else ():  # an exact tie may be broken either way
             near = self._jittered(batch, max(1e-4, 8 * self.fit.trace.precision), seed)
             moved &= self._moved(
                 self.checks.order, near, self._run(near), self.checks.reordered(near, self._run)[1]

@@ -63,7 +63,7 @@ class Fit:
     @cached_property
     def discrete(self) -> dict[int, usage.Discrete]:
         """The features that are not real numbers."""
-        return usage.discrete_features(self.structure.net, self.signature, self.indices)
+        return usage.discrete_features(self.structure, self.signature, self.indices)
 
 
 class Trials:

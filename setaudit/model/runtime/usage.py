@@ -11,8 +11,9 @@ from setaudit.arrays import Ints
 from setaudit.errors import InputError
 from setaudit.model.graph.tensor import Graph, Tensor, kind_of
 from setaudit.model.structure.signature import Signature
+from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
-from setaudit.network.network import Node, SetNet, ancestry
+from setaudit.network.network import Node, ancestry
 from setaudit.network.rewrite.match import constant_of, uniform
 
 Discrete = Literal["id", "flag", "integer"]
@@ -102,7 +103,9 @@ def index_inputs(output: Tensor) -> frozenset[str]:
     return found
 
 
-def discrete_features(net: SetNet, signature: Signature, indices: Collection[str]) -> dict[int, Discrete]:
+def discrete_features(
+    structure: Structure, signature: Signature, indices: Collection[str]
+) -> dict[int, Discrete]:
     """The features of an element that are not real numbers, by their type or by what reads them.
 
     `indices` names the inputs that pick entries. A float feature is an id if it is cast to an integer for a
@@ -116,9 +119,10 @@ def discrete_features(net: SetNet, signature: Signature, indices: Collection[str
         for feature, spec in enumerate(specs)
         if (kind := kind_of(spec.dtype)) != "float"
     }
-    columns: dict[Node, Ints] = {net.input: np.arange(len(specs))}
+    found |= dict.fromkeys(structure.ids, "id")
+    columns: dict[Node, Ints] = {structure.net.input: np.arange(len(specs))}
     cast: set[Node] = set()
-    for node in net.nodes:
+    for node in structure.net.nodes:
         op, sources = node.op, [source for source in node.inputs if source in columns]
         truncates = isinstance(op, ops.Activation) and op.kind == "trunc"
         if sources and (truncates or isinstance(op, ops.Select | ops.Spread)):
