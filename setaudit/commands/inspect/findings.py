@@ -43,7 +43,7 @@ _PAIRWISE = (
 
 
 def findings_on(model: Model, obstacles: Sequence[Obstacle], allowed: Sequence[str]) -> Iterator[Finding]:
-    """Failed checks first, then guesses, then what stops a proof. `allowed` failures are only warnings."""
+    """Failed checks first, then what stops a proof. `allowed` failures are only warnings."""
     for check in model.checks:
         if check.status == "fail":
             text, advice = _FAILURES[check.name]
@@ -56,8 +56,6 @@ def findings_on(model: Model, obstacles: Sequence[Obstacle], allowed: Sequence[s
                 if known
                 else advice,
             )
-    for doubt in model.doubts:
-        yield Finding(severity="warning", evidence="observed", text=doubt.text, advice=doubt.remedy)
     if model.jump:
         yield _jump(model)
     elif obstacles:

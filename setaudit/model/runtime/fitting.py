@@ -96,8 +96,8 @@ def fit_to_model(model: str, fit: Fit, sets: SetCollection) -> SetCollection:
     for feature, rows in fit.structure.ids.items():
         if outside := [one for one in ends[:, feature] if not -rows <= one < rows]:
             raise InputError(
-                f"{data}: feature {feature} holds the id {outside[0]:g}, but {model} knows only 0 to {rows - 1}. "
-                "Number the ids as in training, or choose the features with --columns."
+                f"{data}: feature {feature} holds the id {outside[0]:g}, but {model} knows only "
+                f"0 to {rows - 1}. Number the ids as in training, or choose the features with --columns."
             )
     if not np.isfinite(as_seen(fit.signature, ends)).all():
         raise InputError(
