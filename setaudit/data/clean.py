@@ -19,6 +19,8 @@ def clean(block: RowBlock, stored: Stored, ids: Ints, source: SetSource, reading
     """The elements of the sets `ids` of `source`, read from its part `stored`. Token ids stay one column."""
     with np.errstate(all="ignore"):
         block = replace(block, rows=block.rows.astype(np.float64))
+    if len(block.rows) == 0:
+        return block
     if block.rows.shape[1] == 0:
         raise reading.error("its elements have no features. Save each set as [elements, features].")
     block = _without_declared_padding(block, reading)
@@ -28,7 +30,6 @@ def clean(block: RowBlock, stored: Stored, ids: Ints, source: SetSource, reading
         block = _without_masked_rows(block, reading.hint.pad_value, stored, reading)
     elif reading.options.pad_value is None and not stored.unpadded:
         _note_likely_padding(block, reading)
-    _check_not_empty(block, ids, source, reading)
     if stored.tokens:
         _check_tokens(block, stored.table, ids, source, reading)
     else:
@@ -40,6 +41,7 @@ def clean(block: RowBlock, stored: Stored, ids: Ints, source: SetSource, reading
 
 def normalized(rows: Floats, offsets: Ints, how: str) -> Floats:
     """Each set centred on its mean, and scaled by one factor, so that it keeps its shape."""
+    offsets = np.unique(offsets)
     sizes, starts = np.diff(offsets), offsets[:-1]
     # Measuring from a member keeps far-off coordinates precise, and makes a repeated point exactly zero.
     centred = rows - np.repeat(rows[starts], sizes, axis=0)
@@ -103,15 +105,6 @@ def _note_likely_padding(block: RowBlock, reading: Reading) -> None:
     )
 
 
-def _check_not_empty(block: RowBlock, ids: Ints, source: SetSource, reading: Reading) -> None:
-    if np.any(block.sizes == 0):
-        empty = source.describe(int(ids[np.argmin(block.sizes)]))
-        raise reading.error(
-            f"{empty} is empty, and no distance to an empty set is defined. "
-            "Remove it, or check its mask, length or padding value."
-        )
-
-
 def _place(block: RowBlock, row: int, ids: Ints, source: SetSource) -> str:
     index, number = int(ids[block.owners[row]]), int(block.numbers[row])
     line = "" if source.locate is None else f" ({source.locate(index, number)})"
@@ -152,13 +145,19 @@ def _check_tokens(
         )
 
 
+def drawn(size: int, points: int, index: int, reading: Reading) -> Ints:
+    """The rows that --points keeps of one set, which depend only on the seed, its size and its index."""
+    return np.sort(
+        np.random.default_rng([reading.options.seed, int(index)]).choice(size, points, replace=False)
+    )
+
+
 def _subsample(block: RowBlock, ids: Ints, points: int, reading: Reading) -> RowBlock:
     """At most `points` rows of each set, drawn alike whichever other sets are selected."""
     kept = np.repeat(block.sizes <= points, block.sizes)
     offsets = offsets_of(block.sizes)
     for position in np.flatnonzero(block.sizes > points):
-        generator = np.random.default_rng([reading.options.seed, int(ids[position])])
-        kept[offsets[position] + generator.choice(block.sizes[position], points, replace=False)] = True
-    small = int(np.count_nonzero(block.sizes < points))
+        kept[offsets[position] + drawn(block.sizes[position], points, ids[position], reading)] = True
+    small = int(np.count_nonzero((block.sizes < points) & (block.sizes > 0)))
     reading.tally(f"Sets kept whole, having fewer than {points:,} elements", small)
     return block.keep(kept)

@@ -6,9 +6,8 @@ import glob
 import hashlib
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -17,13 +16,14 @@ from pathlib import Path
 from setaudit import progress
 from setaudit.data.formats.detect import READERS, read_file, suffix_of
 from setaudit.data.joined import SPLITS, Member, join, split_named
-from setaudit.data.reading import Reading, listing, tidy
+from setaudit.data.reading import Reading, decoded, listing, tidy
 from setaudit.data.stored import SetSource
 from setaudit.data.tables.sniff import holds_numbers
 from setaudit.data.tables.table import is_number
-from setaudit.files import sha256_of
+from setaudit.errors import InputError
+from setaudit.files import sha256_of, will_read
 
-_ONE_SET = (".ply", ".pcd", ".off", ".obj", ".stl", ".pts", ".bin")
+_ONE_SET = (".ply", ".pcd", ".off", ".obj", ".stl", ".pts", ".bin", ".las", ".laz")
 _TABLES = (".txt", ".csv", ".tsv", ".dat", ".tab")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|labels|classes|class_names|metadata|manifest)\b", re.IGNORECASE)
 
@@ -87,21 +87,30 @@ def _walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def _is_data(root: Path, file: Path, among: int, reading: Reading) -> bool:
-    path, labels = root / file, reading.options.labels
+    path, named = root / file, (reading.options.labels, reading.options.class_names)
     if suffix_of(file) not in READERS or (path.exists() and not path.is_file()):
         return False
-    if _NOT_DATA.match(file.name) or (labels is not None and path.resolve() == Path(labels).resolve()):
+    if _NOT_DATA.match(file.name) or any(name and path.resolve() == Path(name).resolve() for name in named):
+        will_read(path)
         return False
-    # Lists of names lie beside the class folders of many data sets.
-    if file.suffix.lower() in _TABLES and len(file.parts) == 1 and among > 1:
-        lines = _head(path)
-        return "\0" in "".join(lines) or not "".join(lines).strip() or holds_numbers(lines)
-    return True
+    # Lists of names, and other descriptions, lie among the files of many data sets.
+    if among == 1 or file.suffix.lower() not in (*_TABLES, ".json"):
+        return True
+    head = _head(reading.of(path))
+    if file.suffix.lower() != ".json":
+        return not head.strip() or holds_numbers(head.split("\n"))
+    bare = re.sub(r'"(\\.|[^"\\])*("|\\?$)', "", head)
+    return not head.strip() or re.search(r"\[[^]]*\d|^\s*\[\s*\]\s*$|\}\s*\{", bare) is not None
 
 
-def _head(path: Path) -> list[str]:
-    with path.open("rb") as stream:
-        return stream.read(1 << 14).decode("utf-8-sig", "replace").splitlines() or [""]
+def _head(reading: Reading) -> str:
+    """The start of a text file. Nothing if it is not text, so that its reader says what is wrong."""
+    will_read(reading.path)
+    with reading.path.open("rb") as stream, suppress(InputError):
+        return (
+            decoded(raw, reading.aside()) if len(raw := stream.read(1 << 14)) > 4 else raw.decode("latin-1")
+        )
+    return ""
 
 
 def _member(name: str, reading: Reading) -> Member:
@@ -109,7 +118,7 @@ def _member(name: str, reading: Reading) -> Member:
     reopen = partial(_opened, reading)
     if suffix_of(reading.path) in _ONE_SET or _is_bare_table(reading):
         return Member(name, reopen)
-    with _opened(replace(reading, notes=Counter())) as source:
+    with _opened(reading.aside()) as source:
         return replace(Member.opened(name, source), open=reopen)
 
 
@@ -117,7 +126,7 @@ def _is_bare_table(reading: Reading) -> bool:
     options = reading.options
     if reading.path.suffix.lower() not in (*_TABLES, ".xyz") or options.set_column or options.label_column:
         return False
-    cells = re.split(r"[\s,;]+", _head(reading.path)[0].strip())
+    cells = re.split(r"[\s,;]+", _head(reading).partition("\n")[0].strip())
     return len(cells) > 1 and all(map(is_number, cells))
 
 

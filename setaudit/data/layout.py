@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from setaudit.arrays import Ints
-from setaudit.data.labels import texts_of
+from setaudit.data.labels import ELEMENT_LABEL_NAMES, are_element_labels, texts_of
 from setaudit.data.packing import MASK_ROLES, Parts, flat, padded
 from setaudit.data.reading import Reading, listing, natural_key
 from setaudit.data.stored import LazyArray, RowBlock, Stored, pop_first
@@ -22,24 +24,79 @@ _SET_NAMES = ("points", "values", "token_ids", "data", "pos")
 LABEL_NAMES = ("labels", "label", "y")
 TARGET_NAMES = ("targets", "target")
 _CLASS_NAMES = ("class_names", "classes", "label_names")
-_NOT_SETS = (*LABEL_NAMES, *TARGET_NAMES, *MASK_ROLES, "table", "offsets", "ptr", "batch")
+_NOT_SETS = (
+    *LABEL_NAMES,
+    *TARGET_NAMES,
+    *ELEMENT_LABEL_NAMES,
+    *MASK_ROLES,
+    "table",
+    "offsets",
+    "ptr",
+    "batch",
+)
+_LIKE_LENGTHS = re.compile(r"^(n_|num|n[A-Z]|n(hit|point|part))|len|size|count|multiplicity")
 
 
 def from_array(array: LazyArray, reading: Reading) -> Stored:
     """The sets in one unnamed array: a 2-D array is one set, and a 3-D one is many."""
-    if array.dtype.names:
-        return _records(array, reading)
-    return _sets({None: array}, {}, reading)
+    parts: Parts = {"points" if array.dtype.names else None: array}
+    return _sets(_with_one_batch_axis(parts, [], reading), {}, reading)
 
 
 def from_arrays(arrays: Mapping[str, LazyArray], reading: Reading) -> Stored:
     """The sets among named arrays, with their labels and whatever else has one entry per set."""
     others = dict(arrays)
     context = {one.name: others.pop(one.name) for one in reading.hint.having("context") if one.name in others}
-    stored = _numbered_sets(others, reading) or _sets(
-        {name: others.pop(name) for name in _set_names(others, reading)}, others, reading
+    chosen = bool(reading.columns) and all(name in others for name in reading.columns)
+    stored = None if chosen else _numbered_sets(others, reading)
+    if stored is None:
+        names = dict.fromkeys(reading.columns if chosen else _set_names(others, reading))
+        parts = _with_one_batch_axis({name: others.pop(name) for name in names}, [others, context], reading)
+        stored = (_chosen_sets if chosen else _sets)(parts, others, reading)
+    return _annotated(stored, others, context, reading)
+
+
+def _chosen_sets(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored:
+    """The sets whose features are the arrays that --columns names."""
+    first, *rest = parts.values()
+    scalars = first.ndim == 2 and all(array.shape == first.shape for array in rest)
+    if scalars and reading.hint.dim != len(parts):
+        # The other reading is a row for each element, as in `pos` [n, 3] beside `colour` [n, 3].
+        masked = any(others[name].shape == first.shape for name in MASK_ROLES if name in others)
+        scalars = masked or (first.shape[1] > 4 and reading.hint.dim != len(parts) * first.shape[1])
+    scalars = scalars and first.offsets is None and not {"offsets", "ptr", "batch"} & set(others)
+    stored = _sets(parts, others, reading, scalars or None)
+    reading.note(
+        f"The features are the arrays {listing(parts)}, which have {stored.width} numbers per element."
     )
-    return annotated(stored, others, context, reading)
+    names = tuple(map(str, parts)) if stored.width == len(parts) else ()
+    return replace(stored, read=lambda ids: replace(stored.read(ids), columns=names, chosen=True))
+
+
+def _with_one_batch_axis(parts: Parts, rest: list[dict[str, LazyArray]], reading: Reading) -> Parts:
+    """For a model with several batch axes, the arrays with one entry for each combination of them."""
+    axes = {one.name: one.batch_axes for one in reading.hint.inputs}
+    own = next((one.batch_axes for one in reading.hint.having("set")), ())
+    first = next(iter(parts.values()))
+    if len(own) < 2 or first.ndim < len(own) + 2:
+        return parts
+    lead = tuple(first.shape[axis] for axis in own)
+    reading.note(f"The model has {len(own)} batch axes, so there are {' x '.join(map(str, lead))} sets.")
+
+    def merged(array: LazyArray, at: tuple[int, ...]) -> LazyArray:
+        if len(at) == len(lead) and max(at) < array.ndim and tuple(array.shape[k] for k in at) == lead:
+            if at != tuple(range(len(at))):
+                array = LazyArray.of(np.moveaxis(array.whole, at, range(len(at))))
+            return array.merged(len(at))
+        return array
+
+    for arrays in rest:
+        for name, array in arrays.items():
+            arrays[name] = merged(array, axes.get(name, tuple(range(len(lead)))))
+            if arrays[name] is array and len(array) == lead[0] and name not in (*_CLASS_NAMES, "table"):
+                arrays[name] = LazyArray.of(np.repeat(array.whole, math.prod(lead[1:]), axis=0))
+                reading.note(f"Each entry of `{name}` was used for {math.prod(lead[1:]):,} sets.")
+    return {name: merged(array, axes.get(name or "", own)) for name, array in parts.items()}
 
 
 def _numbered_sets(others: dict[str, LazyArray], reading: Reading) -> Stored | None:
@@ -72,15 +129,24 @@ def _set_names(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
     if len(absent) < len(inputs):
         raise reading.error(f"has no array for the model's input {listing(absent)}. Add it under that name.")
     taken = {*_NOT_SETS, reading.options.label_column, *(one.name for one in reading.hint.inputs)}
-    fitting = [name for name, array in arrays.items() if name not in taken and array.numeric]
-    for fits in (lambda shape: len(shape) >= 3, lambda shape: len(shape) == 2):
-        names = [name for name in fitting if fits(arrays[name].shape)]
+    ranks = {
+        name: array.ndim + bool(array.dtype.names) + 2 * (array.offsets is not None)
+        for name, array in arrays.items()
+        if name not in taken and (array.numeric or array.dtype.names)
+    }
+    for fits in (lambda name: arrays[name].numeric and ranks[name] >= 3, lambda name: ranks[name] >= 2):
+        names = list(filter(fits, ranks))
         if len(names) > 1:
             names = [name for name in names if reading.hint.dim in arrays[name].shape[-2:]] or names
+        if len(names) > 1:
+            names = [name for name in names if arrays[name].numeric] or names
         if len(names) == 1:
             return names
         if names:
-            raise reading.error(f"several arrays could be the sets: {listing(names)}. Name one `points`.")
+            raise reading.error(
+                f"several arrays could be the sets: {listing(names)}. Name one `points`, "
+                "or list those that hold the features with --columns."
+            )
     if len(arrays) == 1:
         return list(arrays)
     for name, array in arrays.items():
@@ -89,18 +155,24 @@ def _set_names(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
     found = listing(f"{name} {array.shape}" for name, array in arrays.items())
     raise reading.error(
         f"has no array of sets (found: {found}). Save `points` [sets, elements, features], "
-        "or `values` with `offsets`."
+        "or `values` with `offsets`; or list the arrays that hold the features with --columns."
     )
 
 
-def _sets(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored:
-    for name, array in parts.items():
-        _check_numeric(array, "the array" if name is None else f"`{name}`", reading)
+def _sets(
+    parts: Parts, others: dict[str, LazyArray], reading: Reading, scalars: bool | None = None
+) -> Stored:
     name, first = next(iter(parts.items()))
+    if first.dtype.names and len(parts) == 1:
+        return _records(first, others, reading)
+    for key, array in parts.items():
+        _check_numeric(array, "the array" if key is None else f"`{key}`", reading)
     tokens = name == "token_ids" or (reading.hint.tokens and first.dtype.kind in "iu")
-    stored = flat(parts, others, reading) if first.ndim <= 2 else None
+    if any(array.ndim > 2 for array in parts.values()):
+        scalars = True
+    stored = None if scalars else flat(parts, others, reading)
     if stored is None:
-        scalars = tokens or _scalar_sets(first, name, others, reading)
+        scalars = scalars or tokens or _scalar_sets(first, name, others, reading)
         if first.ndim == 1 or (first.ndim == 2 and not scalars):
             parts = {name: array.as_one_entry() for name, array in parts.items()}
             masks = [
@@ -142,42 +214,58 @@ def _scalar_sets(
     return False
 
 
-def _records(array: LazyArray, reading: Reading) -> Stored:
+def _records(array: LazyArray, others: dict[str, LazyArray], reading: Reading) -> Stored:
     """A structured array, whose fields are the features."""
     names = array.dtype.names or ()
     if array.dtype.hasobject or not all(array.dtype[name].kind in "biuf" for name in names):
         raise reading.error("the array has fields that are not single numbers. Save a plain float array.")
     plain = array.map(lambda values: np.stack([values[name] for name in names], axis=-1, dtype=np.float64))
-    stored = _sets({"points": plain}, {}, reading)
+    stored = _sets({"points": plain}, others, reading)
     return replace(stored, read=lambda ids: replace(stored.read(ids), columns=names))
 
 
-def annotated(
+def _annotated(
     stored: Stored, others: dict[str, LazyArray], context: dict[str, LazyArray], reading: Reading
 ) -> Stored:
     """The sets with what the file's other arrays, and those of the model's context inputs, say of them."""
     names = pop_first(others, _CLASS_NAMES)
-    per_set = _per_set(others, stored.count, reading)
+    column = reading.options.label_column if reading.options.labels is None else None
+    if column is not None and column not in others:
+        raise reading.error(f"has no array `{column}` for --label-column. It has: {listing(others)}.")
+    for name in filter(
+        others.__contains__, dict.fromkeys((column or "", *ELEMENT_LABEL_NAMES, *LABEL_NAMES))
+    ):
+        if are_element_labels(others[name], stored, name in ELEMENT_LABEL_NAMES or reading.hint.per_element):
+            stored = stored.with_element_labels(others.pop(name))
+            break
+    per_set = _per_set(others, stored, reading)
     per_set.update({name: _one_each(array, name, stored.count, reading) for name, array in context.items()})
     class_names = None if names is None else tuple(texts_of(names.whole).ravel().tolist())
     return replace(stored, per_set=per_set, class_names=class_names)
 
 
-def _per_set(others: dict[str, LazyArray], count: int, reading: Reading) -> dict[str, LazyArray]:
-    column = reading.options.label_column
-    if column is not None and column not in others and reading.options.labels is None:
-        raise reading.error(f"has no array `{column}` for --label-column. It has: {listing(others)}.")
+def _per_set(others: dict[str, LazyArray], stored: Stored, reading: Reading) -> dict[str, LazyArray]:
+    count, column = stored.count, reading.options.label_column
     known = {
         "labels": pop_first(others, (column, *LABEL_NAMES)),
         "targets": pop_first(others, TARGET_NAMES),
         "split": others.pop("split", None),
     }
-    per_set = {}
+    per_set, unused = {}, []
     for name, array in others.items():
         if array.dtype.hasobject:
             reading.note(f"`{name}` was not read: it is an object array, which needs pickle.")
         elif array.shape == (count,) and not name.endswith("_names"):
             per_set[name] = _with_names(array, others.get(f"{name}_names"))
+            if name in LABEL_NAMES or (_LIKE_LENGTHS.search(name) and not stored.unpadded):
+                unused.append(name)
+        elif not name.endswith("_names"):
+            unused.append(name)
+    if unused:
+        one_set = " If one of them groups the rows into sets, pass it as --set-column." if count == 1 else ""
+        reading.note(
+            f"These arrays were not used as features, labels or padding: {listing(unused)}.{one_set}"
+        )
     for name, entries in known.items():
         if entries is not None:
             entries = _one_each(entries, name, count, reading, shared=False)

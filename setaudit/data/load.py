@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,12 @@ import numpy as np
 from setaudit.arrays import Ints
 from setaudit.data.collection import Origin, SetCollection
 from setaudit.data.folder import Folder, find_files, is_glob, read_folder
-from setaudit.data.formats.detect import read_file
+from setaudit.data.formats.detect import named_arrays, read_file
 from setaudit.data.gather import gather
 from setaudit.data.hint import DataHint
 from setaudit.data.label_files import given_class_names, with_given_labels
 from setaudit.data.labels import texts_of
-from setaudit.data.memory import fingerprint, from_memory
+from setaudit.data.memory import fingerprint, from_memory, mapped_arrays
 from setaudit.data.reading import Reading, listing
 from setaudit.data.stored import SetSource
 from setaudit.errors import InputError
@@ -33,19 +34,24 @@ def load_sets(
     options: DataOptions | None = None,
     hint: DataHint | None = None,
     default_sample: int | None = None,
+    keep_empty: Callable[[], bool] | None = None,
 ) -> SetCollection:
     """The sets of `data` that `options` select, in float64 and without padding.
 
     `data` is a file, folder or glob, an array, a list or dict of arrays, or a `SetCollection`. `hint` says
-    what a model expects. `default_sample` applies when neither `sample` nor `first` is set.
+    what a model expects. `default_sample` applies when neither `sample` nor `first` is set. Empty sets are
+    counted and left out, unless `keep_empty`, which is asked only if there is one, returns true.
     """
     path = os.path.expanduser(data) if isinstance(data, str | os.PathLike) else None
     if path == "":
         raise InputError("The data path is empty. Name a file, a folder or a glob.")
     with ExitStack() as streams:
-        reading = Reading(path or "data", options or DataOptions(), hint or DataHint(), streams)
+        options = options or DataOptions()
+        sample = None if options.sample == "all" else options.sample or default_sample
+        in_part = any((sample, options.first, options.split, options.points))
+        reading = Reading(path or "data", options, hint or DataHint(), streams, in_part=in_part)
         try:
-            sets = _load(data, path is not None, reading, default_sample)
+            sets = _load(data, path is not None, reading, default_sample, keep_empty)
         except OSError as error:
             raise InputError(
                 f"{error.filename or reading.name}: cannot be read ({error.strerror}). "
@@ -60,7 +66,26 @@ def load_sets(
     return sets
 
 
-def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None) -> SetCollection:
+def stored_arrays(data: Any, options: DataOptions | None = None) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The shape and type of each array of an .npz, HDF5 file or dict. Nothing for other data, or bad data."""
+    with ExitStack() as streams, suppress(InputError, OSError):
+        path = os.path.expanduser(data) if isinstance(data, str | os.PathLike) else None
+        reading = Reading(path or "data", options or DataOptions(), DataHint(), streams)
+        if path and (folder := _folder(reading)):
+            reading = reading.of(folder.root / folder.files[0])
+        in_memory = mapped_arrays(data, reading) if isinstance(data, Mapping) else {}
+        arrays = named_arrays(reading) if path else in_memory
+        return {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
+    return {}
+
+
+def _load(
+    data: Any,
+    on_disk: bool,
+    reading: Reading,
+    default_sample: int | None,
+    keep_empty: Callable[[], bool] | None,
+) -> SetCollection:
     class_names = given_class_names(reading)
     folder = _folder(reading) if on_disk else None
     if folder is not None:
@@ -73,7 +98,7 @@ def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None
         raise reading.error(f"declares {source.count:,} sets, above the limit of {MAX_SETS:,}. Split it.")
     source = with_given_labels(source, class_names, reading)
     ids, steps = _select(source, reading, default_sample)
-    sets = gather(source, ids, reading)
+    sets = gather(source, ids, reading, keep_empty)
     if folder is not None:
         sha256 = folder.sha256()
     else:
@@ -85,6 +110,7 @@ def _load(data: Any, on_disk: bool, reading: Reading, default_sample: int | None
         stored_sets=source.count,
         selection=_selection(steps, source.count, reading.options),
         notes=reading.written_notes(),
+        doubts=tuple(dict.fromkeys(reading.doubts)),
     )
     return replace(sets, origin=origin)
 
@@ -117,8 +143,13 @@ def _narrowed(earlier: Origin, later: Origin) -> Origin:
     if not earlier.sha256:
         return later
     steps = [origin.selection for origin in (earlier, later) if origin.selection != Origin().selection]
-    notes = tuple(dict.fromkeys(earlier.notes + later.notes))
-    return replace(earlier, selection=", then ".join(steps) or earlier.selection, notes=notes)
+    return replace(
+        earlier,
+        selection=", then ".join(steps) or earlier.selection,
+        notes=tuple(dict.fromkeys(earlier.notes + later.notes)),
+        doubts=tuple(dict.fromkeys(earlier.doubts + later.doubts)),
+        empty_sets=earlier.empty_sets + later.empty_sets,
+    )
 
 
 def _select(source: SetSource, reading: Reading, default_sample: int | None) -> tuple[Ints, list[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,13 +66,18 @@ def fingerprint(sets: SetCollection) -> str:
 
 
 def _from_mapping(source: Mapping[Any, Any], reading: Reading) -> Stored:
+    return from_arrays(mapped_arrays(source, reading), reading)
+
+
+def mapped_arrays(source: Mapping[Any, Any], reading: Reading) -> dict[str, LazyArray]:
+    """The arrays of a dict, with ragged ones as flat rows."""
     arrays: dict[str, LazyArray] = {}
     for name, value in source.items():
         if _is_ragged(value):
             arrays.update(_flattened([as_array(item, reading) for item in value], str(name), reading))
         elif value is not None and not isinstance(value, Mapping):
             arrays[str(name)] = LazyArray.of(as_array(value, reading))
-    return from_arrays(arrays, reading)
+    return arrays
 
 
 def _is_labelled(source: Any) -> bool:
@@ -114,12 +120,12 @@ def _flattened(items: list[NDArray[Any]], name: str, reading: Reading) -> dict[s
             )
     values = np.concatenate([item for item in items if item.size] or [np.empty(0)])
     sizes = np.array([len(item) if item.size else 0 for item in items])
-    return {name: LazyArray.of(values), "offsets": LazyArray.of(offsets_of(sizes))}
+    return {name: replace(LazyArray.of(values), offsets=offsets_of(sizes))}
 
 
 def _from_collection(sets: SetCollection) -> Stored:
     arrays = {**sets.extras, "labels": sets.labels, "targets": sets.targets}
-    return ragged(
+    stored = ragged(
         sets.rows if sets.tokens is None else sets.tokens,
         sets.offsets,
         tokens=sets.tokens is not None,
@@ -127,4 +133,9 @@ def _from_collection(sets: SetCollection) -> Stored:
         unpadded=True,
         per_set={name: LazyArray.of(array) for name, array in arrays.items() if array is not None},
         class_names=sets.class_names,
+    )
+    return (
+        stored
+        if sets.element_labels is None
+        else stored.with_element_labels(LazyArray.of(sets.element_labels))
     )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Bools, Ints
 from setaudit.data.hint import NamedInput
+from setaudit.data.labels import texts_of
 from setaudit.data.reading import Reading, listing
 from setaudit.data.stored import LazyArray, RowBlock, Stored, offsets_of, pop_first, ragged
 
@@ -28,6 +31,7 @@ Parts = Mapping[str | None, LazyArray]
 _LIKELY_CHANNELS = (2, 3)
 _POSSIBLE_CHANNELS = (2, 3, 4, 6, 9)
 _UNLIKELY_WIDTH = 64
+_SCANNED_SETS = 256
 
 
 def padded(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored:
@@ -82,10 +86,15 @@ def _real_rows(
     hint = reading.hint
     inputs = {one.name: one.role for one in hint.having("mask", "padding", "lengths")}
     roles = {**MASK_ROLES, **inputs} if named else {**inputs, **MASK_ROLES}
-    found = [name for name in {**inputs, **roles} if name in others]
+    found = [name for name in {**inputs, **roles} if name in others and name != reading.options.label_column]
     if not found:
         return None
     name, array = found[0], others.pop(found[0])
+    if name not in inputs and roles[name] != "lengths" and _holds_classes(array):
+        reading.note(f"`{name}` holds classes and not 0 and 1, so it was not used to remove padding.")
+        return None
+    for other in found[1:]:
+        reading.note(f"`{name}` marks the padding, and `{other}` was not used for that.")
     if named and hint.size == shape[1] and not inputs and hint.pad_value is None:
         reading.note(
             f"`{name}` was not applied: the model takes exactly {hint.size} rows and has no mask, "
@@ -97,6 +106,18 @@ def _real_rows(
     if roles[name] == "padding" and name == "mask":
         reading.note("`mask` was read as the model's input of that name: 1 marks padding.")
     return _from_mask(array, name, roles[name] == "mask", shape, reading)
+
+
+def _holds_classes(mask: LazyArray) -> bool:
+    """Whether a mask annotates the elements, as ScanObjectNN's does, with -1 for the background."""
+    values: set[float] = set()
+    for start in range(0, len(mask) if mask.numeric else 0, _SCANNED_SETS):
+        values |= set(np.unique(mask.read(start, min(start + _SCANNED_SETS, len(mask)))).tolist())
+        if values <= {0, 1} or not all(value >= -1 and value % 1 == 0 for value in values):
+            return False
+        if len(values) > 2 or (min(values) == -1 and max(values) > 1):
+            return True
+    return False
 
 
 def _from_lengths(
@@ -112,7 +133,7 @@ def _from_lengths(
     if len(wrong):
         raise reading.error(
             f"`{name}` gives set {wrong[0]} {lengths[wrong[0]]} elements, and {size} rows are stored. "
-            f"Lengths must lie between 1 and {size}."
+            f"Lengths must lie between 0 and {size}."
         )
     return lambda ids: np.arange(size) < lengths[ids, None]
 
@@ -142,30 +163,74 @@ def _from_mask(
 
 def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored | None:
     """Sets given as flat rows with offsets, lengths or a batch vector, if they are."""
-    total = len(next(iter(parts.values())))
-    if any(len(array) != total or array.ndim > 2 for array in parts.values()):
+    values = next(iter(parts.values()))
+    total, names = len(values), None
+    if any(
+        len(array) != total or not np.array_equal(np.asarray(array.offsets), np.asarray(values.offsets))
+        for array in parts.values()
+    ):
         raise reading.error(
             f"{listing(parts)} differ in their number of rows. Save one row per element in each."
         )
-    offsets = _offsets(others, total, reading)
+    offsets = _offsets(others, total, reading) if values.offsets is None else values.offsets
     batch_names = (*(one.name for one in reading.hint.having("batch")), "batch", "set_id")
-    batch = pop_first(others, (reading.options.set_column, *batch_names))
+    column = reading.options.set_column
+    named = column if column in others and len(others[column]) == total else None
+    batch = pop_first(others, (named, *batch_names)) if offsets is None or "batch" in others else None
     if offsets is None and batch is None:
-        return None
-    values = next(iter(parts.values()))
+        offsets = _boundaries(others, total, reading)
+        if offsets is None:
+            return None
     if len(parts) > 1:
-        values = LazyArray.of(np.column_stack([array.whole for array in parts.values()]))
+        width = sum(array.shape[1] if array.ndim > 1 else 1 for array in parts.values())
+        values = LazyArray(
+            (total, width),
+            np.dtype(np.float64),
+            lambda *span: np.column_stack([array.read(*span) for array in parts.values()]),
+            all(array.sliceable for array in parts.values()),
+        )
     if offsets is None:
         assert batch is not None
-        owners = whole_numbers(batch.whole, "the batch vector", reading).ravel()
+        owners = batch.whole.ravel()
+        owners = whole_numbers(owners, "the batch vector", reading) if batch.numeric else texts_of(owners)
         if len(owners) != total:
             raise reading.error(
                 f"the batch vector has {len(owners):,} entries. Save one per row ({total:,})."
             )
-        offsets = offsets_of(np.unique(owners, return_counts=True)[1])
-        if np.any(np.diff(owners) < 0):
-            values = LazyArray.of(values.whole[np.argsort(owners, kind="stable")])
-    return ragged(values, offsets, unpadded=True)
+        keys, sizes = np.unique(owners, return_counts=True)
+        offsets, names = offsets_of(sizes), None if batch.numeric else keys.tolist()
+        if np.any(owners[1:] < owners[:-1]):
+            order = np.argsort(owners, kind="stable")
+            values = LazyArray.of(values.whole[order])
+            for name, array in others.items():
+                if len(array) == total > len(keys) and name != "table" and not array.dtype.hasobject:
+                    others[name] = replace(array, read=partial(_reordered, array, order), sliceable=False)
+    return ragged(values, offsets, unpadded=True, names=names)
+
+
+def _reordered(array: LazyArray, order: Ints, start: int, stop: int) -> NDArray[Any]:
+    return np.asarray(array.whole[order[start:stop]])
+
+
+def _boundaries(others: dict[str, LazyArray], total: int, reading: Reading) -> Ints | None:
+    """The offsets given by an array of another name, whose whole numbers divide the rows exactly."""
+    found = {}
+    for name, array in others.items():
+        if array.dtype.kind in "iu" and array.ndim == 1 and 1 < len(array) != total and "label" not in name:
+            numbers = array.whole.astype(np.int64)
+            if numbers[-1] == total and numbers[0] >= 0 and np.all(np.diff(numbers) >= 0):
+                found[name] = "ends", numbers if numbers[0] == 0 else np.r_[0, numbers]
+            elif numbers.sum() == total and numbers.min() >= 0:
+                found[name] = "sizes", offsets_of(numbers)
+    if not found:
+        return None
+    column = reading.options.set_column
+    if column not in found and len({tuple(offsets) for _, offsets in found.values()}) > 1:
+        raise reading.error(f"{listing(found)} divide the rows differently. Choose one with --set-column.")
+    name = column if column is not None and column in found else next(iter(found))
+    reading.note(f"`{name}` was read as the {found[name][0]} of the sets, since it divides the rows exactly.")
+    del others[name]
+    return found[name][1]
 
 
 def _offsets(others: dict[str, LazyArray], total: int, reading: Reading) -> Ints | None:

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import SupportsInt
 
 from setaudit.data.hint import DataHint
+from setaudit.doubts import Doubt
 from setaudit.errors import InputError, SetAuditError
+from setaudit.files import will_read
 from setaudit.options.data import DataOptions
 
 GIB = 1 << 30
@@ -34,6 +36,9 @@ class Reading:
     streams: ExitStack
     notes: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Each note's text and advice, with its running count; 0 for a note that counts nothing."""
+    doubts: list[Doubt] = field(default_factory=list)
+    in_part: bool = False
+    """Only some sets or elements are wanted, so a large file is worth reading in pieces."""
 
     @property
     def path(self) -> Path:
@@ -41,6 +46,20 @@ class Reading:
 
     def of(self, path: Path) -> Reading:
         return replace(self, name=str(path))
+
+    def aside(self) -> Reading:
+        """The same reading, with notes and doubts that go nowhere."""
+        return replace(self, notes=Counter(), doubts=[])
+
+    @property
+    def columns(self) -> list[str]:
+        """The words of --columns."""
+        return [word.strip() for word in self.options.columns.split(",")] if self.options.columns else []
+
+    def doubt_labels(self, text: str, remedy: str) -> None:
+        """Record a guess about the labels, which keeps gates on them from being decided."""
+        self.doubts.append(Doubt(subject="labels", text=text, remedy=remedy))
+        self.note(f"{text} {remedy}")
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.name}: {message}")
@@ -96,6 +115,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 def read_bytes(reading: Reading) -> bytes:
     """The file's content, unpacked if its name ends in .gz."""
+    will_read(reading.path)
     reading.check_size(reading.path.stat().st_size, "reading the file", _REMEDY, MAX_FILE_BYTES)
     if reading.path.suffix.lower() != ".gz":
         return reading.path.read_bytes()

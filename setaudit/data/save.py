@@ -15,9 +15,13 @@ from setaudit.files import atomic_write
 def save_sets(path: str | os.PathLike[str], sets: SetCollection) -> None:
     """Write the sets in float64, with their labels and extras. `source_index` holds their `ids`."""
     class_names = None if sets.class_names is None else np.array(sets.class_names, dtype=str)
+    elements, labels = _elements(sets), sets.element_labels
+    if labels is not None and "points" in elements:
+        labels = labels.reshape(len(sets), -1)
     arrays = {
         **sets.extras,
-        **_elements(sets),
+        **elements,
+        "element_labels": labels,
         "labels": sets.labels,
         "targets": sets.targets,
         "class_names": class_names,

@@ -27,6 +27,8 @@ class LazyArray:
     """Reads the entries `start:stop` of the first axis."""
     sliceable: bool = True
     """Whether reading a part from the file costs less than reading all of it."""
+    offsets: Ints | None = None
+    """Where each entry starts, if the file holds entries of varying length and these are their items."""
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> LazyArray:
@@ -63,9 +65,18 @@ class LazyArray:
         """This array with `change`, which must keep the first axis, applied to whatever is read."""
         sample = change(np.zeros((0, *self.shape[1:]), self.dtype))
         shape = (len(self), *sample.shape[1:])
-        return LazyArray(
-            shape, sample.dtype, lambda start, stop: change(self.read(start, stop)), self.sliceable
-        )
+        return replace(self, shape=shape, dtype=sample.dtype, read=lambda *span: change(self.read(*span)))
+
+    def merged(self, axes: int) -> LazyArray:
+        """This array with its first `axes` axes as one."""
+        inner, rest = math.prod(self.shape[1:axes]), self.shape[axes:]
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            first, last = start // max(inner, 1), -(-stop // max(inner, 1))
+            entries = self.read(first, last).reshape((last - first) * inner, *rest)
+            return entries[start - first * inner : stop - first * inner]
+
+        return replace(self, shape=(len(self) * inner, *rest), read=read)
 
     def as_one_entry(self) -> LazyArray:
         """This array with a new first axis of length 1."""
@@ -91,6 +102,8 @@ class RowBlock:
     """The features used unless --columns or the model asks for others: a scan's x, y and z."""
     chosen: bool = False
     """The reader has already applied --columns."""
+    labels: NDArray[Any] | None = None
+    """Each row's own label, as stored."""
 
     @classmethod
     def of(cls, rows: NDArray[Any], sizes: Sequence[int] | Ints, **fields: Any) -> RowBlock:
@@ -107,7 +120,8 @@ class RowBlock:
         if kept.all():
             return self
         sizes = np.bincount(self.owners[kept], minlength=len(self.sizes))
-        return replace(self, rows=self.rows[kept], sizes=sizes, numbers=self.numbers[kept])
+        labels = None if self.labels is None else self.labels[kept]
+        return replace(self, rows=self.rows[kept], sizes=sizes, numbers=self.numbers[kept], labels=labels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +160,20 @@ class Stored(SetSource):
     table: NDArray[Any] | None = None
     unpadded: bool = False
     """The file says which rows are real, so none can be undeclared padding."""
+    interleaved: bool = False
+    """The rows of different sets alternate in the file."""
+    read_rows: Callable[[Ints], RowBlock] | None = None
+    """Reads only these increasing rows of the one set, where the format allows it."""
+
+    def with_element_labels(self, labels: LazyArray) -> Stored:
+        """The same sets with a label for each stored row, given flat or as `[sets, rows]`."""
+        flat, offsets = labels.merged(labels.ndim), offsets_of(self.sizes)
+
+        def read(ids: Ints) -> RowBlock:
+            block, own = self.read(ids), flat.spans(offsets[ids], offsets[ids + 1])
+            return replace(block, labels=own[offsets_of(self.sizes[ids])[block.owners] + block.numbers])
+
+        return replace(self, read=read, read_rows=None)
 
     def parts(self, ids: Ints) -> Iterator[tuple[Stored, Ints]]:
         yield self, ids

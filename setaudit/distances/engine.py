@@ -12,6 +12,7 @@ from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import PairBlock, slices, tiles
 from setaudit.distances.job import Job
 from setaudit.distances.limits import check_set_sizes, check_table
+from setaudit.distances.metric import Metric
 from setaudit.distances.route import choose_kernels
 from setaudit.distances.runner import Runner
 from setaudit.distances.single import DistanceTable, check_metrics, check_widths
@@ -89,6 +90,8 @@ def make_job(a: SetCollection, b: SetCollection, metrics: Sequence[str]) -> Job:
     """A job on checked input. SciPy and POT would turn NaN into a distance of 0."""
     check_metrics(metrics)
     check_widths(a.dim, b.dim, a.origin.path)
+    if all(Metric(metric).pads for metric in metrics):
+        a, b = (_with_origins(a),) * 2 if b is a else (_with_origins(a), _with_origins(b))
     for sets in (a,) if b is a else (a, b):
         if sets.sizes.min() < 1 or not (np.isfinite(sets.rows.min()) and np.isfinite(sets.rows.max())):
             raise InputError(
@@ -96,6 +99,13 @@ def make_job(a: SetCollection, b: SetCollection, metrics: Sequence[str]) -> Job:
                 "so it has no distance. Remove that set."
             )
     return Job(a, b, tuple(dict.fromkeys(metrics)))
+
+
+def _with_origins(sets: SetCollection) -> SetCollection:
+    """Matching pads a set with the origin, so the origin alone stands for an empty set."""
+    if sets.sizes.min() > 0:
+        return sets
+    return sets.with_sets(one if len(one) else np.zeros((1, sets.dim)) for one in sets)
 
 
 def check_all_sizes(job: Job) -> None:

@@ -32,6 +32,11 @@ class Metric(StrEnum):
         found = {"max" if kind == "min" else kind for kind in kinds}
         return next((metric for metric in (cls.HAUSDORFF, cls.MATCHING) if found == {metric.pool}), cls.EMD)
 
+    @classmethod
+    def for_shapes(cls, mirrored: bool) -> "Metric":
+        """The distance between shapes, under which a mirror image is the same shape or is not."""
+        return cls.PROCRUSTES if mirrored else cls.PROCRUSTES_PROPER
+
     @property
     def label(self) -> str:
         """The name within a sentence."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from setaudit.arrays import Bools, Floats
 from setaudit.distances.costs import cost_matrix, safe_unit
 from setaudit.distances.limits import check_set_sizes
+from setaudit.distances.metric import Metric
 from setaudit.distances.transport import assignment_cost, padded_assignment_cost, transport_cost
 from setaudit.errors import InputError
 from setaudit.options.common import METRICS, RIGID_METRICS
@@ -44,7 +45,7 @@ class DistanceTable:
 
 def set_distance(x: ArrayLike, y: ArrayLike, metric: str) -> Distance:
     """The distance between two `[n, d]` sets. A rigid metric needs equal sizes."""
-    x, y = _as_set(x), _as_set(y)
+    x, y = _as_set(x, metric), _as_set(y, metric)
     check_metrics([metric])
     check_widths(x.shape[1], y.shape[1])
     check_set_sizes(len(x), len(y), [metric])
@@ -109,8 +110,10 @@ def check_finite(distances: ArrayLike) -> None:
         raise InputError("A distance is too large for float64. Scale the data down, or use --normalize.")
 
 
-def _as_set(given: ArrayLike) -> Floats:
+def _as_set(given: ArrayLike, metric: str) -> Floats:
     elements = np.asarray(given, dtype=np.float64)
+    if metric == Metric.MATCHING and elements.ndim == 2 and len(elements) == 0:
+        return np.zeros((1, elements.shape[1]))
     if elements.ndim != 2 or len(elements) == 0:
         raise InputError(f"A set is a non-empty [n, d] array, and this one has shape {elements.shape}.")
     if not np.isfinite(elements).all():

@@ -153,6 +153,7 @@ def top_ratios(
     """The `k` largest ratios, exactly. Two outputs differ by more than the sum of their `allowance`."""
     check_top_sets(len(sets), sets.origin.path)
     job = make_job(sets, sets, [metric])
+    sets = job.a
     check_all_sizes(job)
     if k < 1 or not np.isfinite(outputs).all():
         raise InternalError("The largest ratios need a positive K and finite outputs.")

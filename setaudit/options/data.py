@@ -24,7 +24,9 @@ class DataOptions(SeedOptions):
         choices=NORMALIZATIONS,
     )
     columns: str | None = option(
-        None, "The features to use: names, numbers from 0, ranges such as 0-2, or all.", metavar="A,B,..."
+        None,
+        "The features to use: names of columns or arrays, numbers from 0, ranges such as 0-2, or all.",
+        metavar="A,B,...",
     )
     channels: str | None = option(
         None,
@@ -47,4 +49,14 @@ class DataOptions(SeedOptions):
     )
     decimal: str | None = option(
         None, "The decimal mark of a text table.", metavar="point|comma", choices=("point", "comma")
+    )
+    labels_by: str | None = option(
+        None,
+        "How --labels is matched to the sets: by position, or by the column that names them.",
+        metavar="position|COLUMN",
+    )
+    bin_fields: str | None = option(
+        None,
+        "The numbers of each point in a raw .bin scan, such as x,y,z,intensity or float64:x,y,z.",
+        metavar="A,B,...",
     )

@@ -188,7 +188,6 @@ def with_value(value):
         (with_value(np.nan), "set 1, row 2, column 0 is NaN"),
         (with_value(np.inf), "set 1, row 2, column 0 is infinite"),
         (with_value(1e200), "too large"),
-        ({"values": VALUES, "offsets": [0, 2, 2, 6]}, "set 1 is empty"),
         ({"values": VALUES, "offsets": [0, 2, 5]}, "`offsets` must rise"),
         ({"values": VALUES, "lengths": [2, 3]}, "adds up to 5"),
         ({"points": PADDED, "lengths": [2, 9, 1]}, "gives set 1 9 elements"),
@@ -217,7 +216,7 @@ def test_bad_files_are_named(tmp_path, samples):
     assert "truncated" in refusal(write(tmp_path / "cut.npz", saved(np.savez, points=PADDED)[:-30]))
     assert "pickle" in refusal(write(tmp_path / "pickled.npy", pickle.dumps(PADDED)))
     assert "git lfs pull" in refusal(write(tmp_path / "a.npz", "version https://git-lfs.github.com/spec/v1"))
-    assert "known data format" in refusal(write(tmp_path / "a.las", "LASF"))
+    assert "known data format" in refusal(write(tmp_path / "a.e57", "ASTM-E57"))
     assert "is a model" in refusal(samples / "shapes_max.onnx")
     assert "is a model" in refusal(samples / "shapes_max.pt")
     assert "Choose from: test, train" in refusal(samples / "shapes.npz", split="val")

@@ -224,7 +224,6 @@ def test_token_lists(tmp_path):
     [
         ('{"points": [[1, 2]]}\n{"points": [[1, 2', "line 2 is not valid JSON"),
         ('{"points": [[1, 2]]}\n{"points": [[1]]}', "line 2: points is not a list of elements of 2"),
-        ('{"points": [[1, 2]]}\n{"points": []}', "set 1 is empty"),
         ('{"points": [[1, 2]]}\n{"points": [[3, 4], [1, null]]}', "set 1, row 1 (line 2), column 1 is NaN"),
         ('{"x": [1, 2], "y": [1]}', "lists 2 items in x and 1 in y"),
         ("[" * 100_000, "not valid JSON"),

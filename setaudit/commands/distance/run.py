@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,18 @@ from setaudit.commands.distance.summary import distance_findings, summarise
 from setaudit.commands.session import DataSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned
+from setaudit.data.load import load_sets
 from setaudit.distances.engine import pairwise
 from setaudit.distances.limits import check_set_sizes
+from setaudit.distances.metric import Metric
 from setaudit.distances.single import check_widths
 from setaudit.errors import InputError
-from setaudit.files import atomic_write
+from setaudit.files import atomic_write, spares_inputs
 from setaudit.options.build import build_options
 from setaudit.options.common import RIGID_METRICS, SET_METRICS
 
 
+@spares_inputs
 def distance(data: DataSource, other: DataSource | None = None, **options: Any) -> DistanceResult:
     """Measure how far each set of `data` is from each set of `other`, or from the rest of `data`.
 
@@ -39,11 +43,12 @@ def distance(data: DataSource, other: DataSource | None = None, **options: Any) 
 def run_distance(
     session: Session, data: DataSource, other: DataSource | None, options: DistanceOptions
 ) -> DistanceResult:
-    loaded = [session.sets(data, options)]
-    if other is not None:
-        loaded.append(aligned(session.sets(other, options), loaded[0]))
     metrics = tuple(dict.fromkeys(options.metric or SET_METRICS))
-    _check(loaded, metrics, options.save)
+    load = partial(load_sets, options=options, keep_empty=lambda: all(Metric(one).pads for one in metrics))
+    loaded = [load(data)]
+    if other is not None:
+        loaded.append(aligned(load(other), loaded[0]))
+    _check(loaded, metrics)
     single = sum(map(len, loaded)) == 2
     result = _one_pair(loaded, metrics, options) if single else _many_pairs(loaded, metrics, options)
     if options.save is not None:
@@ -58,7 +63,7 @@ def run_distance(
     return replace(result, findings=distance_findings(result))
 
 
-def _check(loaded: Sequence[SetCollection], metrics: Sequence[str], save: Path | None) -> None:
+def _check(loaded: Sequence[SetCollection], metrics: Sequence[str]) -> None:
     a, b = loaded[0], loaded[-1]
     paths = [sets.origin.path for sets in loaded if sets.origin.path]
     names = " and ".join(paths) or "data"
@@ -68,8 +73,6 @@ def _check(loaded: Sequence[SetCollection], metrics: Sequence[str], save: Path |
             "Name a second DATA, or select more sets."
         )
     check_widths(a.dim, b.dim, names)
-    if save is not None and any(save.resolve() == Path(path).resolve() for path in paths):
-        raise InputError(f"{save}: --save would overwrite the data. Choose another path.")
     sizes = np.concatenate([sets.sizes for sets in loaded])
     if len(sizes) == 2:
         check_set_sizes(int(sizes[0]), int(sizes[1]), metrics, names)

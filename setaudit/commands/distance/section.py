@@ -52,7 +52,7 @@ def _one_pair(result: DistanceResult) -> Iterator[Block]:
     yield Table(["metric", "distance", ""], rows)
     for one in result.distances:
         yield from _motion(one)
-    if result.pair is not None and max(map(len, result.pair)) <= _DRAWN_POINTS:
+    if result.pair is not None and all(0 < len(one) <= _DRAWN_POINTS for one in result.pair):
         yield PointSets(title="The two sets", changes=list(_drawn(*result.pair, result.distances)))
 
 

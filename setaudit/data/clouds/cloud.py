@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from setaudit.arrays import Floats, Ints
+from setaudit.data.clouds.polygons import Polygons, fans, triangulate
 from setaudit.data.columns import AXES, NORMALS
+from setaudit.data.labels import ELEMENT_LABEL_NAMES
 from setaudit.data.reading import Reading, listing
-from setaudit.data.stored import Stored, ragged
+from setaudit.data.stored import LazyArray, Stored, ragged
 
 _MAX_COORDINATE = 1e70
 """A triangle's squared area is a fourth power of lengths, which must not overflow."""
@@ -32,34 +34,39 @@ def cloud(
         rows = np.stack(list(fields.values()), axis=1, dtype=np.float64)
     usual = tuple(keys.index(axis) for axis in AXES if axis in keys)
     stored = ragged(rows, np.array([0, len(rows)]), names, usual, unpadded=True)
+    if (label := label_field(names, reading)) is not None:
+        labels = rows[:, names.index(label)]
+        if label == reading.options.label_column or np.all(labels == np.floor(np.clip(labels, -1, 2**32))):
+            stored = stored.with_element_labels(LazyArray.of(labels))
     return stored if real is None else replace(stored, read=lambda ids: stored.read(ids).keep(real))
 
 
-def mesh(fields: Mapping[str, NDArray[Any]], triangles: Callable[[], Ints], reading: Reading) -> Stored:
-    """The mesh's vertices, or with --points a sample of its surface. Only then are `triangles` needed."""
+def label_field(names: Sequence[str], reading: Reading) -> str | None:
+    """The field of a scan that holds each point's class."""
+    given = reading.options.label_column if reading.options.labels is None else None
+    if given is not None and given not in names:
+        reading.note(f"A scan has no field {given!r} for --label-column. It has: {listing(names)}.")
+    return next((name for name in (given, *ELEMENT_LABEL_NAMES, "label") if name in names), None)
+
+
+def mesh(
+    fields: Mapping[str, NDArray[Any]],
+    polygons: Callable[[], Polygons],
+    reading: Reading,
+    convex: Callable[[Polygons], Ints] = fans,
+) -> Stored:
+    """The mesh's vertices, or with --points a sample of its surface. Only then are `polygons` needed."""
     points = reading.options.points
-    if points is None or not set(AXES) <= set(fields) or len(faces := triangles()) == 0:
+    faces = [] if points is None or not set(AXES) <= set(fields) else polygons()
+    if points is None or not any(len(face) > 2 for face in faces):
         return cloud(fields, reading)
     with np.errstate(invalid="ignore"):
         vertices = np.stack([fields[axis] for axis in AXES], axis=1, dtype=np.float64)
     if not np.all(np.abs(vertices) < _MAX_COORDINATE):
         row = np.argmin((np.abs(vertices) < _MAX_COORDINATE).all(axis=1))
         raise reading.error(f"vertex {row} is NaN, infinite or too large for areas. Repair the mesh.")
-    if faces.min() < 0 or faces.max() >= len(vertices):
-        raise reading.error(f"a face uses a vertex that is not among its {len(vertices):,}. Repair the mesh.")
     reading.check_size(8 * 32 * points, f"sampling {points:,} points", "Lower --points.")
-    return cloud(_surface(vertices, faces, points, reading), reading)
-
-
-def fans(polygons: Sequence[Sequence[int]], reading: Reading) -> Ints:
-    """Each polygon as a fan of triangles."""
-    triangles = [
-        (polygon[0], polygon[corner], polygon[corner + 1])
-        for polygon in polygons
-        for corner in range(1, len(polygon) - 1)
-    ]
-    with reading.parsing("mesh"), np.errstate(invalid="raise"):
-        return np.array(triangles, dtype=np.int64).reshape(-1, 3)
+    return cloud(_surface(vertices, triangulate(vertices, faces, convex, reading), points, reading), reading)
 
 
 def named(rows: NDArray[Any], names: Sequence[str] = AXES) -> dict[str, NDArray[Any]]:

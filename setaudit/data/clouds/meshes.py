@@ -1,4 +1,4 @@
-"""OFF and STL, which trimesh reads, and OBJ, whose vertices it would regroup by material."""
+"""OFF, STL and OBJ. trimesh would refuse OFF's mixed polygons, and regroup OBJ's vertices by material."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 
 from setaudit.arrays import Ints
-from setaudit.data.clouds.cloud import fans, mesh, named, numbers_in, truncated
+from setaudit.data.clouds.cloud import mesh, named, numbers_in, truncated
+from setaudit.data.clouds.polygons import Polygons
 from setaudit.data.columns import AXES
 from setaudit.data.reading import Reading, read_bytes, read_text
 from setaudit.data.stored import Stored
@@ -18,20 +19,32 @@ _OBJ_EXTRAS = {3: (), 4: ("w",), 6: ("red", "green", "blue"), 7: ("red", "green"
 
 
 def read_off(reading: Reading) -> Stored:
-    from trimesh.exchange.off import load_off
-
     lines = _statements(read_text(reading))
     text = "\n".join(lines)
     header = re.match(r"(?:ST)?C?N?OFF\s*([0-9]{1,18}) +([0-9]{1,18})\b.*", text)
     if header is None:
         raise reading.error("does not start with OFF and the counts of vertices and faces. Export it again.")
-    # trimesh accepts a file that stops among its faces.
-    declared, found = int(header[1]) + int(header[2]), text.count("\n", header.end())
-    if found < declared:
-        raise truncated(declared, found, "vertices and faces", reading)
-    with reading.parsing("OFF"):
-        loaded = load_off(io.StringIO(text))
-    return mesh(named(loaded["vertices"]), lambda: np.asarray(loaded["faces"], dtype=np.int64), reading)
+    count, faces, body = int(header[1]), int(header[2]), text[header.end() :].split("\n")[1:]
+    if len(body) < count + faces:
+        raise truncated(count + faces, len(body), "vertices and faces", reading)
+    reading.tally("Rows not read, being beyond the declared count", len(body) - count - faces)
+    rows = numbers_in([" ".join(line.split()[:3]) for line in body[:count]], 3, "vertex", reading)
+
+    def polygons() -> Polygons:
+        found = []
+        for row, (size, *words) in enumerate(map(str.split, body[count : count + faces])):
+            with reading.parsing("OFF"):
+                found.append([int(word) for word in words[: int(size)]])
+            if len(found[-1]) != int(size):
+                raise reading.error(f"face {row} lacks some of its {size} corners. Export it again.")
+        return found
+
+    def convex(faces: Polygons) -> Ints:
+        from trimesh.geometry import triangulate_quads
+
+        return np.asarray(triangulate_quads([np.array(face) for face in faces]))
+
+    return mesh(named(rows), polygons, reading, convex)
 
 
 def read_stl(reading: Reading) -> Stored:
@@ -71,10 +84,10 @@ def read_obj(reading: Reading) -> Stored:
     if widths != {len(names)}:
         vertices = [" ".join(vertex.split()[: len(names)]) for vertex in vertices]
     rows = numbers_in(vertices, len(names), "vertex", reading)
-    return mesh(named(rows, names), lambda: _obj_triangles(statements, reading), reading)
+    return mesh(named(rows, names), lambda: _obj_polygons(statements, reading), reading)
 
 
-def _obj_triangles(statements: list[tuple[str, str]], reading: Reading) -> Ints:
+def _obj_polygons(statements: list[tuple[str, str]], reading: Reading) -> Polygons:
     polygons, seen = [], 0
     for keyword, rest in statements:
         seen += keyword == "v"
@@ -83,7 +96,7 @@ def _obj_triangles(statements: list[tuple[str, str]], reading: Reading) -> Ints:
                 indices = [int(corner.partition("/")[0]) for corner in rest.split()]
             # Indices count from 1, and negative ones back from the latest vertex.
             polygons.append([index - 1 if index >= 0 else seen + index for index in indices])
-    return fans(polygons, reading)
+    return polygons
 
 
 def _statements(text: str) -> list[str]:

@@ -80,7 +80,7 @@ def _header(header: bytes, reading: Reading) -> PcdHeader:
         raise reading.error(
             "the FIELDS, TYPE and SIZE of its PCD header do not fit together. Export it again."
         )
-    if min(counts) < 1 or sum(counts) > _MAX_FEATURES:
+    if not 1 <= sum(counts) <= _MAX_FEATURES:
         raise reading.error(f"its COUNT must declare 1 to {_MAX_FEATURES:,} numbers per point. Correct it.")
     (width,), (height,) = integers("WIDTH", [0]), integers("HEIGHT", [1])
     (points,) = integers("POINTS", [width * height])
@@ -88,6 +88,11 @@ def _header(header: bytes, reading: Reading) -> PcdHeader:
         raise reading.error(
             f"declares {points:,} POINTS in a scan of {width:,} by {height:,}. Correct the header."
         )
+    if [word.rstrip("0.") for word in entries.get("VIEWPOINT", [])] not in (
+        [],
+        ["", "", "", "1", "", "", ""],
+    ):
+        reading.note("The points were read as stored, without the scan's VIEWPOINT.")
     remedy = "Split the scan; --points applies only after it is read."
     reading.check_size(8 * points * sum(counts), f"its {points:,} points", remedy)
     fields = [
@@ -158,14 +163,22 @@ def lzf_unpack(packed: bytes, size: int) -> bytearray | None:
 def _features(field: PcdField, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
     if field.name == "_":  # alignment bytes
         return {}
-    if field.count > 1:
+    if field.count != 1:
         return {f"{field.name}_{index}": values[:, index] for index in range(field.count)}
     if field.name in ("rgb", "rgba") and field.dtype.itemsize == 4:
-        with np.errstate(all="ignore"):
-            # As text, PCL writes the packed colour as an integer even where its type says float.
-            as_integer = (
-                values.dtype != field.dtype and np.all(values == np.floor(values)) and np.all(values < 2**32)
-            )
-            packed = values[:, 0].astype("<u4" if as_integer else field.dtype).view("<u4")
-        return {"red": packed >> 16 & 255, "green": packed >> 8 & 255, "blue": packed & 255}
+        return _colours(values[:, 0], field.dtype)
     return {field.name: values[:, 0]}
+
+
+def _colours(values: NDArray[Any], dtype: np.dtype[Any]) -> dict[str, NDArray[Any]]:
+    """Unpacks a colour. As text, some write it as an integer even where its type says float."""
+    lost = np.zeros(len(values), bool)
+    with np.errstate(all="ignore"):
+        if values.dtype == dtype:
+            packed = np.ascontiguousarray(values).view("<u4")
+        else:
+            as_integer = (values == np.floor(values)) & (values >= -(2**31)) & (values < 2**32)
+            packed = np.where(as_integer, values.astype(np.int64), values.astype("<f4").view("<u4"))
+            lost = np.isnan(values)
+    shifts = {"red": 16, "green": 8, "blue": 0}
+    return {name: np.where(lost, np.nan, packed >> shift & 255) for name, shift in shifts.items()}

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from setaudit.arrays import Ints
-from setaudit.data.clouds.cloud import fans, mesh, numbers_in, truncated
+from setaudit.data.clouds.cloud import mesh, numbers_in, truncated
+from setaudit.data.clouds.polygons import Polygons
 from setaudit.data.reading import Reading, read_bytes
 from setaudit.data.stored import Stored
 
@@ -70,12 +70,11 @@ def read_ply(reading: Reading) -> Stored:
     values = found["vertex"]()
     fields = {one.name: np.asarray(values[one.name]) for one in vertex.properties if not one.length_code}
 
-    def triangles() -> Ints:
+    def polygons() -> Polygons:
         faces = found["face"]() if "face" in found else {}
-        with reading.parsing("PLY"):
-            return fans(next((faces[name] for name in _FACE_LISTS if name in faces), []), reading)
+        return next((faces[name] for name in _FACE_LISTS if name in faces), [])
 
-    return mesh(fields, triangles, reading)
+    return mesh(fields, polygons, reading)
 
 
 def _header(header: bytes, reading: Reading) -> tuple[str, list[PlyElement]]:

@@ -6,18 +6,19 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from setaudit.data.clouds.las import read_las
 from setaudit.data.clouds.meshes import read_obj, read_off, read_stl
 from setaudit.data.clouds.pcd import read_pcd
 from setaudit.data.clouds.ply import read_ply
 from setaudit.data.clouds.scans import read_kitti, read_pts, read_xyz
-from setaudit.data.formats.hdf5 import read_hdf5
-from setaudit.data.formats.npy import read_npy, read_npz
+from setaudit.data.formats.hdf5 import open_hdf5, read_hdf5
+from setaudit.data.formats.npy import open_npz, read_npy, read_npz
 from setaudit.data.formats.tensors import read_tensors
 from setaudit.data.reading import Reading
-from setaudit.data.stored import SetSource
+from setaudit.data.stored import LazyArray, SetSource
+from setaudit.data.tables.columnar import read_parquet, read_root
 from setaudit.data.tables.delimited import read_delimited
 from setaudit.data.tables.jsonl import read_json
-from setaudit.data.tables.parquet import read_parquet
 
 Reader = Callable[[Reading], SetSource]
 
@@ -27,10 +28,12 @@ _SUFFIXES: dict[Reader, tuple[str, ...]] = {
     read_tensors: (".pt", ".pth"),
     read_hdf5: (".h5", ".hdf5", ".hdf"),
     read_parquet: (".parquet", ".pq"),
+    read_root: (".root",),
     read_json: (".jsonl", ".ndjson", ".json"),
     read_delimited: (".csv", ".tsv", ".txt", ".dat", ".tab"),
     read_ply: (".ply",),
     read_pcd: (".pcd",),
+    read_las: (".las", ".laz"),
     read_off: (".off",),
     read_obj: (".obj",),
     read_stl: (".stl",),
@@ -43,6 +46,7 @@ _MARKS: dict[bytes, Reader] = {
     b"\x93NUMPY": read_npy,
     b"\x89HDF\r\n": read_hdf5,
     b"PAR1\x15": read_parquet,
+    b"root\0": read_root,
     b"ply\n": read_ply,
     b"ply\r": read_ply,
     b"# .PCD": read_pcd,
@@ -67,6 +71,14 @@ def suffix_of(path: Path) -> str:
 
 def read_file(reading: Reading) -> SetSource:
     return _reader(reading)(reading)
+
+
+def named_arrays(reading: Reading) -> dict[str, LazyArray]:
+    """The arrays of an .npz file, or of the first part of an HDF5 file. Other formats have none."""
+    reader = _reader(reading)
+    if reader is read_hdf5:
+        return next(iter(open_hdf5(reading).values()))
+    return open_npz(reading) if reader is read_npz else {}
 
 
 def _reader(reading: Reading) -> Reader:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from setaudit.data.columns import key_of
 from setaudit.data.reading import Reading, read_text, tidy
 from setaudit.data.stored import Stored
 from setaudit.data.tables.long import long_form
+from setaudit.data.tables.pieces import text_in_pieces
 from setaudit.data.tables.sniff import Row, TextLayout, is_comment, sniff, split_rows
 from setaudit.data.tables.table import ROLE_NAMES, DataColumn, DataTable, is_number
 
@@ -19,13 +21,32 @@ _SUMMARIES = ("total", "totals", "grand_total")
 
 
 def read_delimited(reading: Reading) -> Stored:
-    return long_form(parse_table(read_text(reading).split("\n"), reading), reading)
+    """The sets of a text table."""
+    layouts = []
+
+    def parse(lines: list[str], above: int, own: Reading) -> Stored:
+        if above == 0:
+            layouts.append(layout := sniff(lines, own))
+        else:
+            own.tally("Comment lines skipped among the data", sum(map(is_comment, lines)))
+            with own.parsing("text"):
+                rows = split_rows(lines, layouts[0].separator)
+                layout = replace(layouts[0], first=next(row for row in rows if row[1] != layouts[0].header))
+        return long_form(parse_table(lines, own, layout, above), own)
+
+    stored = text_in_pieces(parse, reading)
+    return stored or long_form(parse_table(read_text(reading).split("\n"), reading), reading)
 
 
-def parse_table(lines: Sequence[str], reading: Reading) -> DataTable:
-    shape = sniff(lines, reading)
+def parse_table(
+    lines: Sequence[str], reading: Reading, shape: TextLayout | None = None, above: int = 0
+) -> DataTable:
+    """The table in these lines. For a piece of a file, `above` lines precede them."""
+    shape = shape or sniff(lines, reading)
     names = _names(shape)
-    table = _parse_plain(lines, shape, names, reading) or _parse_carefully(lines, shape, names, reading)
+    table = _parse_plain(lines, shape, names, above, reading) or _parse_carefully(
+        lines, shape, names, above, reading
+    )
     columns = [column for column in table.columns if column.name or any(column.texts())]
     if shape.header is None:
         empty = len(names) - len(columns) - (names[-1] == "")
@@ -41,7 +62,7 @@ def _names(shape: TextLayout) -> list[str]:
 
 
 def _parse_plain(
-    lines: Sequence[str], shape: TextLayout, names: list[str], reading: Reading
+    lines: Sequence[str], shape: TextLayout, names: list[str], above: int, reading: Reading
 ) -> DataTable | None:
     """The table by numpy's parser, which is several times faster, if nothing in it is unusual."""
     start, cells = shape.first
@@ -66,7 +87,8 @@ def _parse_plain(
         return None
 
     def place(row: int) -> str:
-        return f"line {next(islice(split_rows(lines, shape.separator, start - 1), row, None), (start,))[0]}"
+        rows = islice(split_rows(lines, shape.separator, start - 1), row, None)
+        return f"line {above + next(rows, (start,))[0]}"
 
     return DataTable(
         [DataColumn(name, parsed[str(index)]) for index, name in enumerate(names)], len(parsed), place
@@ -74,7 +96,7 @@ def _parse_plain(
 
 
 def _parse_carefully(
-    lines: Sequence[str], shape: TextLayout, names: list[str], reading: Reading
+    lines: Sequence[str], shape: TextLayout, names: list[str], above: int, reading: Reading
 ) -> DataTable:
     try:
         rows = list(_data_rows(lines, shape, len(names), reading))
@@ -83,11 +105,11 @@ def _parse_carefully(
     if not rows:
         raise reading.error("has a header and no rows of data. Export it again.")
     if len(rows) > 1 and _is_summary(rows[-1][1], rows[-2][1]):
-        reading.note(f"The row of totals on line {rows.pop()[0]} was skipped.")
+        reading.note(f"The row of totals on line {above + rows.pop()[0]} was skipped.")
     numbers = [number for number, _ in rows]
     cells = np.array([row for _, row in rows], dtype=object)
     columns = [DataColumn(name, cells[:, index]) for index, name in enumerate(names)]
-    return DataTable(columns, len(rows), lambda row: f"line {numbers[row]}")
+    return DataTable(columns, len(rows), lambda row: f"line {above + numbers[row]}")
 
 
 def _data_rows(lines: Sequence[str], shape: TextLayout, width: int, reading: Reading) -> Iterator[Row]:

@@ -12,17 +12,19 @@ from setaudit.data.columns import AXES
 from setaudit.data.packing import MASK_ROLES
 from setaudit.data.reading import Reading, listing
 from setaudit.data.stored import offsets_of
-from setaudit.data.tables.table import DataColumn, DataTable, decimal_mark, floats_of, is_missing, parse
+from setaudit.data.tables.table import (
+    DataColumn,
+    DataTable,
+    decimal_mark,
+    floats_of,
+    is_index,
+    is_missing,
+    parse,
+)
 
-_INDEX = re.compile(r"|index|idx|level_\d+|unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 _IDENTIFIER = re.compile(r"id|(?!(token|input)_id).+_id")
 _NUMBERED = re.compile(r"(\D+)(\d{1,9})")
 _TRUTH = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0}
-
-
-def is_index(column: DataColumn) -> bool:
-    """A row counter, such as pandas and R write."""
-    return _INDEX.fullmatch(column.key) is not None
 
 
 def is_identifier(column: DataColumn) -> bool:
@@ -45,7 +47,7 @@ def feature_columns(table: DataTable, free: Sequence[DataColumn], reading: Readi
     ):
         return [by_name[name] for name in inputs]
     numeric = [
-        column for column in free if column.numeric and not is_index(column) and not is_identifier(column)
+        column for column in free if column.numeric and not is_index(column.key) and not is_identifier(column)
     ]
     if not numeric:
         names = listing(column.name for column in table.columns)
@@ -80,6 +82,8 @@ def read_numbers(columns: Sequence[DataColumn], table: DataTable, reading: Readi
     ]
     if any(numbers is None for numbers in plain):
         decimal = decimal_mark(_text_cells(columns), table.place, reading)
+        if decimal == "comma" and reading.options.decimal is None:
+            reading.note("The numbers were read with decimal commas. --decimal states the mark.")
         plain = [
             _parsed(column, decimal, table, reading)
             if numbers is None or (decimal == "comma" and column.values.dtype == object)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from setaudit.data.memory import from_memory
 from setaudit.data.reading import Reading, read_text, tidy
 from setaudit.data.stored import Stored
 from setaudit.data.tables.long import long_form
+from setaudit.data.tables.pieces import text_in_pieces
 from setaudit.data.tables.sniff import is_comment
 from setaudit.data.tables.table import DataColumn, DataTable
 
@@ -21,9 +23,23 @@ _MAX_DEPTH_OF_SET = 2
 
 
 def read_json(reading: Reading) -> Stored:
+    """The sets of JSON Lines, or of one JSON value."""
+
+    def parse(lines: list[str], above: int, own: Reading) -> Stored:
+        numbers = [number for number, line in enumerate(lines) if line.strip() and not is_comment(line)]
+        with own.parsing("JSON Lines"):
+            records = [json.loads(lines[number].strip().removesuffix(",")) for number in numbers]
+        return _sets(records, lambda row: f"line {above + numbers[row] + 1}", own)
+
+    if stored := text_in_pieces(parse, reading):
+        return stored
     records, place = _records(read_text(reading), reading)
     if len(records) == 1 and isinstance(records[0], dict) and _holds_arrays(records[0]):
         return from_memory(records[0], reading)
+    return _sets(records, place, reading)
+
+
+def _sets(records: list[Any], place: Place, reading: Reading) -> Stored:
     records = [{"points": record} if isinstance(record, list) else record for record in records]
     for row, record in enumerate(records):
         if not isinstance(record, dict):
@@ -32,12 +48,13 @@ def read_json(reading: Reading) -> Stored:
             )
     if not records:
         raise reading.error("holds no records. Export it again.")
+    return long_form(DataTable(_columns(records, place, reading), len(records), place), reading)
+
+
+def _columns(records: Sequence[dict[str, Any]], place: Place, reading: Reading) -> list[DataColumn]:
     names = list(dict.fromkeys(name for record in records for name in record))
     reading.check_size(8 * len(names) * len(records), "its records", "Give every record the same keys.")
-    columns = [
-        _column(tidy(name), [record.get(name) for record in records], place, reading) for name in names
-    ]
-    return long_form(DataTable(columns, len(records), place), reading)
+    return [_column(tidy(name), [record.get(name) for record in records], place, reading) for name in names]
 
 
 def _records(text: str, reading: Reading) -> tuple[list[Any], Place]:
@@ -90,7 +107,9 @@ def _column(name: str, cells: Sequence[Any], place: Place, reading: Reading) -> 
     if all(isinstance(cell, float) for cell in cells):
         return DataColumn(name, np.array(cells))
     texts = ["" if cell is None else str(int(cell) if isinstance(cell, bool) else cell) for cell in cells]
-    return DataColumn(name, np.array(texts, dtype=object))
+    records = [cell if isinstance(cell, dict) else {} for cell in cells]
+    members = partial(_columns, records, place, reading) if any(records) else None
+    return DataColumn(name, np.array(texts, dtype=object), members=members)
 
 
 def _list_column(name: str, cells: Sequence[Any], first: Any, place: Place, reading: Reading) -> DataColumn:

@@ -18,14 +18,13 @@ from setaudit.data.stored import LazyArray, Stored, offsets_of, ragged
 from setaudit.data.tables.features import (
     feature_columns,
     is_identifier,
-    is_index,
     list_elements,
     padding_columns,
     read_numbers,
     real_elements,
     vectors_of,
 )
-from setaudit.data.tables.table import DataColumn, DataTable, floats_of
+from setaudit.data.tables.table import DataColumn, DataTable, floats_of, is_index
 
 _GROUPING = ("set", "bag", "cloud", "event", "frame", "group", "jet", "molecule", "sample", "shape")
 _UNGROUPED = "Name the column that groups rows with --set-column, or the features of one set with --columns"
@@ -36,6 +35,7 @@ class RowGroups:
     owners: Ints
     """The set of each table row."""
     names: list[str] | None
+    interleaved: bool = False
 
     @property
     def count(self) -> int:
@@ -43,18 +43,23 @@ class RowGroups:
 
 
 def groups_by(column: DataColumn, table: DataTable, reading: Reading) -> RowGroups:
-    """Sets in the order stored; interleaved ones in the order of their numbers, if they have numbers."""
+    """The sets that a column's ids divide the rows into."""
     if column.sizes is not None:
         raise reading.error(f"column {column.name} holds lists. Give each row one id.")
     texts = column.texts().tolist()
     if "" in texts:
         raise reading.error(f"{table.place(texts.index(''))} has no {column.name}. Fill it in on every row.")
     names = list(dict.fromkeys(texts))
-    runs = 1 + sum(before != after for before, after in pairwise(texts))
-    if runs > len(names) and all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names):
-        names.sort(key=int)
+    interleaved = 1 + sum(before != after for before, after in pairwise(texts)) > len(names)
+    names = set_order(names, interleaved)
     numbers = {name: number for number, name in enumerate(names)}
-    return RowGroups(np.array([numbers[text] for text in texts]), names)
+    return RowGroups(np.array([numbers[text] for text in texts]), names, interleaved)
+
+
+def set_order(names: list[str], interleaved: bool) -> list[str]:
+    """Sets go in the order stored; interleaved ones in the order of their numbers, if they have numbers."""
+    numbered = interleaved and all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names)
+    return sorted(names, key=int) if numbered else names
 
 
 def one_group(table: DataTable, free: Sequence[DataColumn], reading: Reading) -> RowGroups:
@@ -71,6 +76,7 @@ def one_group(table: DataTable, free: Sequence[DataColumn], reading: Reading) ->
 
 def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
     """The sets of a table. With `scan`, columns beyond x, y and z are used only on request."""
+    table = table.unnested(reading)
     roles = table.roles(reading)
     context = {one.name for one in reading.hint.having("context")}
     rest = [column for column in table.columns if column not in roles.values()]
@@ -87,6 +93,7 @@ def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
         groups = groups or one_group(table, free, reading)
         (rows, names), table_rows = _row_elements(features, table, reading), np.arange(table.length)
     markers = {column: role for column, role in markers.items() if column not in features}
+    labels = _element_labels(roles, groups, table_rows, table, scan, reading)
     kept = np.flatnonzero(real_elements(markers, table_rows, table, reading))
     kept = kept[np.argsort(groups.owners[table_rows[kept]], kind="stable")]
     rows, table_rows = rows[kept], table_rows[kept]
@@ -94,7 +101,7 @@ def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
     chosen = reading.options.columns is not None
     names, usual = (names, None) if chosen else _usual(rows, names, table.named, scan, reading)
     others = [column for column in rest if column not in features and column not in markers]
-    return ragged(
+    stored = ragged(
         rows,
         offsets,
         names,
@@ -104,8 +111,48 @@ def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
         unpadded=bool(markers),
         per_set=attributes(roles, others, groups, table, reading),
         names=groups.names,
+        interleaved=groups.interleaved,
         locate=lambda index, row: table.place(int(table_rows[offsets[index] + row])),
     )
+    return stored if labels is None else stored.with_element_labels(LazyArray.of(labels[kept]))
+
+
+def _element_labels(
+    roles: dict[str, DataColumn],
+    groups: RowGroups,
+    table_rows: Ints,
+    table: DataTable,
+    scan: bool,
+    reading: Reading,
+) -> NDArray[Any] | None:
+    """Each element's label, if a column has them. That column is removed from `roles`."""
+    role = "elements" if "elements" in roles else "labels"
+    if (column := roles.get(role)) is None:
+        return None
+    declared = role == "elements" or reading.hint.per_element
+    sizes = np.bincount(table_rows, minlength=table.length)
+    if column.sizes is not None:
+        values = column.values
+        one_hot = np.isin(values, (0, 1)).all() and values.sum() == table.length and np.ptp(sizes) == 0
+        fits = (
+            values.ndim == 1 and np.array_equal(column.sizes, sizes) and not np.any(np.nan_to_num(values) % 1)
+        )
+        found = fits and (declared or not one_hot)
+    else:
+        cells = column.texts()
+        values = cells.astype(str)[table_rows]
+        # A label that differs in only a few sets is a fault in the sets' labels, and is reported as one.
+        pairs = {pair for pair in zip(groups.owners.tolist(), cells, strict=True) if pair[1]}
+        mixed = np.count_nonzero(np.bincount([owner for owner, _ in pairs], minlength=1) > 1)
+        grouped = groups.names is not None or scan or reading.options.columns is not None
+        whole = not any(re.fullmatch(r"[+-]?\d*[.,]\d+", cell) for _, cell in pairs)
+        several = np.count_nonzero(np.bincount(groups.owners) > 1)
+        found = len(table_rows) == table.length and whole and (declared or (grouped and 2 * mixed > several))
+    if role == "elements" and not found:
+        raise reading.error(f"column {column.name} needs one class for each element. Correct or rename it.")
+    if found:
+        del roles[role]
+    return values if found else None
 
 
 def _rows_are_sets(features: Sequence[DataColumn], groups: RowGroups | None, reading: Reading) -> bool:
@@ -168,7 +215,7 @@ def attributes(
     arrays: dict[str, NDArray[Any]] = {}
     unused = []
     for column in others:
-        values = None if is_index(column) else _extra(column, groups, table, reading)
+        values = None if is_index(column.key) else _extra(column, groups, table, reading)
         if values is not None and column.name not in ("labels", "targets", "split"):
             arrays[column.name] = values
         if values is None or column.numeric:
@@ -212,6 +259,8 @@ def _role_values(
     values, row = _set_values(column, groups)
     if row is not None:
         remedy = "Give each set one" if groups.names else _UNGROUPED
+        if role == "labels":
+            remedy += ". If each element has its own, call the column element_label"
         raise reading.error(
             f"{table.place(row)} has the {column.name} {str(column.values[row])[:60]!r}, and an earlier "
             f"row of its set has {str(values[groups.owners[row]])[:60]!r}. {remedy}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 
 from setaudit.arrays import Floats, Ints
 from setaudit.data.columns import AXES, find_columns, key_of
+from setaudit.data.labels import ELEMENT_LABEL_NAMES
 from setaudit.data.reading import Reading, tidy
 
 ROLE_NAMES = {
     "set": ("set_id", "setid"),
     "labels": ("label", "labels"),
+    "elements": ELEMENT_LABEL_NAMES[:4],
     "targets": ("target", "targets"),
     "split": ("split",),
 }
+_INDEX = re.compile(r"|index|idx|level_\d+|unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"})
 
@@ -42,11 +45,15 @@ class DataColumn:
     """For a column of lists, the number of items in each cell."""
     fields: tuple[str, ...] = ()
     """The names of an item's numbers, if items are records."""
+    members: Callable[[], list[DataColumn]] | None = None
+    """For a column of records, a column for each of their fields."""
+    parent: str = ""
+    """For such a field, the start of its name: `pulses.` in `pulses.x`."""
 
     @property
     def key(self) -> str:
         """The name without case, spaces or a trailing unit: `X (mm)` is `x`."""
-        return key_of(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", self.name))
+        return key_of(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", self.name.removeprefix(self.parent)))
 
     @property
     def numeric(self) -> bool:
@@ -74,8 +81,41 @@ class DataTable:
     """Whether the file names its columns."""
 
     def choose(self, wanted: str, reading: Reading) -> list[DataColumn]:
+        """The columns that a --columns list names. A field's own name is enough, if no other has it."""
         names = [column.name for column in self.columns]
-        return [self.columns[index] for index in find_columns(wanted, names, len(names), reading)]
+        short = [column.name.removeprefix(column.parent) for column in self.columns]
+        words = [word.strip() for word in wanted.split(",")]
+        full = [names[short.index(word)] if short.count(word) == 1 else word for word in words]
+        return [self.columns[index] for index in find_columns(",".join(full), names, len(names), reading)]
+
+    def unnested(self, reading: Reading) -> DataTable:
+        """With records spread into their fields, where an option names one or only they can hold the sets."""
+        options, keys = reading.options, {column.key for column in self.columns}
+        words = [
+            *reading.columns,
+            options.set_column,
+            options.label_column if options.labels is None else None,
+        ]
+        asked = any(
+            word and key_of(word) not in keys and not re.fullmatch(r"[\d-]+|all", word) for word in words
+        )
+        if not asked and (
+            reading.columns or {"x", "y"} <= keys or any(c.sizes is not None for c in self.columns)
+        ):
+            return self
+        columns = []
+        for column in self.columns:
+            members, parent = column.members() if column.members else [], f"{column.name}."
+            if members and (asked or any(member.sizes is not None for member in members)):
+                columns += [replace(member, name=parent + member.name, parent=parent) for member in members]
+            elif column.fields and asked:
+                columns += [
+                    DataColumn(parent + name, values, column.sizes, parent=parent)
+                    for name, values in zip(column.fields, column.values.T, strict=True)
+                ]
+            else:
+                columns.append(column)
+        return replace(self, columns=columns)
 
     def roles(self, reading: Reading) -> dict[str, DataColumn]:
         """The columns that are not features, by role."""
@@ -92,6 +132,11 @@ class DataTable:
             if found:
                 roles.setdefault(role, found[0])
         return roles
+
+
+def is_index(name: str) -> bool:
+    """Whether a column of this name is a row counter, such as pandas and R write."""
+    return _INDEX.fullmatch(key_of(name)) is not None
 
 
 def floats_of(values: NDArray[Any]) -> Floats | None:
