@@ -11,10 +11,10 @@ import pytest
 
 import setaudit
 from setaudit.commands.session import Session
-from setaudit.commands.symmetry.clouds import roundness
 from setaudit.commands.symmetry.gates import gates_of
 from setaudit.commands.symmetry.options import SYMMETRIES, SymmetryOptions
 from setaudit.commands.symmetry.recheck import recheck_symmetry
+from setaudit.commands.symmetry.subject import roundness
 from setaudit.distances.rigid.align import align
 from setaudit.errors import InputError
 from setaudit.report.plain import plain

@@ -1,12 +1,21 @@
-"""Runs the model for what proofs cannot give: counterexamples, witnesses and a sense of scale."""
+"""What proofs cannot give: witnesses and counterexamples, as they are found, stored and saved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from setaudit.arrays import Floats
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.proofs import proofs_for
+from setaudit.commands.bound.result import BoundResult, CounterexamplePair, SetPair, WitnessPair
+from setaudit.commands.describe import rows_of
 from setaudit.commands.session import Session
+from setaudit.distances.metric import Metric
+from setaudit.files import atomic_write
 from setaudit.proofs.proof import Cell, Proof
-from setaudit.search.witness.arena import Arena
+from setaudit.search.witness.arena import Arena, Pair
 from setaudit.search.witness.counterexamples import Counterexample, CounterexampleSearch
 from setaudit.search.witness.replay import Witness, typical_change
 from setaudit.search.witness.search import WitnessSearch
@@ -28,7 +37,7 @@ def ignores_counts(session: Session, domain: Domain) -> bool:
     """Whether sets can be of any size, and a Hausdorff bound proves that multiplicities do not matter."""
     return (
         session.model.fixed_size is None
-        and proofs_for(session, domain, ["hausdorff"], "spectral")[0].upper is not None
+        and proofs_for(session, domain, [Metric.for_pools(["max"])], "spectral")[0].upper is not None
     )
 
 
@@ -69,3 +78,53 @@ def change_in_cell(arena: Arena, proof: Proof) -> float | None:
     """The typical change of output between unrelated sets that the proof covers."""
     size = arena.usual_size(*proof.cell.size_range(proof.least_size))
     return (typical_change(arena, size) or None) if size and is_replayable(arena) else None
+
+
+def witness_pair(witness: Witness) -> WitnessPair:
+    return WitnessPair(
+        metric=witness.metric,
+        ratio=witness.ratio,
+        distance=witness.distance,
+        output_distance=witness.movement.change,
+        rounding=witness.movement.rounding,
+        arithmetic="float64" if witness.exact else "native",
+        set_id=witness.set_id,
+        sets_tried=witness.sets_tried,
+        **_sets(witness.pair),
+    )
+
+
+def counterexample_pair(found: Counterexample) -> CounterexamplePair:
+    return CounterexamplePair(
+        kind=found.kind, node=found.node, output_distance=found.change, **_sets(found.pair)
+    )
+
+
+def _sets(pair: Pair) -> dict[str, Any]:
+    context = {name: tuple(values.tolist()) for name, values in pair.context.items()}
+    return {"x": rows_of(pair.x), "y": rows_of(pair.y), "context": context}
+
+
+def stored_pair(stored: Mapping[str, Any]) -> Pair:
+    context = {name: np.array(values, np.float64) for name, values in stored["context"].items()}
+    return Pair(np.array(stored["x"], np.float64), np.array(stored["y"], np.float64), context)
+
+
+def save_pairs(path: Path, result: BoundResult) -> None:
+    """`<metric>_X` and `_Y` are the best witness, and `<metric>_counterexample_X` and `_Y` a counterexample.
+
+    Rows of the stated size regime go first.
+    """
+    arrays: dict[str, Any] = {}
+    for bound in (*result.bounds, *result.stated):
+        if bound.witness is not None:
+            arrays |= _arrays(bound.metric, result.witnesses[bound.witness])
+        if bound.counterexample is not None:
+            arrays |= _arrays(f"{bound.metric}_counterexample", result.counterexamples[bound.counterexample])
+    with atomic_write(path) as stream:
+        np.savez(stream, **arrays)
+
+
+def _arrays(prefix: str, pair: SetPair) -> dict[str, Floats]:
+    parts = {"X": pair.x, "Y": pair.y} | {f"context_{name}": one for name, one in pair.context.items()}
+    return {f"{prefix}_{name}": np.array(values, np.float64) for name, values in parts.items()}

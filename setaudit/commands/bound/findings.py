@@ -7,17 +7,12 @@ from dataclasses import replace
 from setaudit.commands.bound.proofs import proofs_for
 from setaudit.commands.bound.result import Bound, BoundResult
 from setaudit.commands.session import Session
+from setaudit.distances.metric import Metric
 from setaudit.figures import lower, number, upper
-from setaudit.proofs.proof import METRIC_NAMES
 from setaudit.report.results import Finding
 from setaudit.search.witness.arena import Arena
 from setaudit.threats.domain import Domain
 
-_STABLE_POOL = {
-    "emd": "mean pooling",
-    "hausdorff": "max pooling",
-    "matching": "sum pooling of features that are 0 at the origin",
-}
 _WIDE_GAP = 1.5
 _FEW_FEATURES = 4
 
@@ -36,7 +31,7 @@ def bound_findings(
 
 
 def _names(bounds: Sequence[Bound]) -> str:
-    names = list(dict.fromkeys(METRIC_NAMES[bound.metric] for bound in bounds))
+    names = list(dict.fromkeys(Metric(bound.metric).label for bound in bounds))
     return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -72,7 +67,7 @@ def _missing(result: BoundResult, session: Session, arena: Arena, domain: Domain
         flags = _enabling_flags(bound, session, arena, domain)
         options = [f"{flags} gives a bound, if your sets allow it"] if flags else []
         if bound in refuted and (len(rows) == 1 or not flags) and not arena.model.structure.net.opaque:
-            options.append(f"the stable aggregator is {_STABLE_POOL[bound.metric]}")
+            options.append(f"the stable aggregator is {Metric(bound.metric).stable_pooling}")
         remedy = "; ".join(options) or "use probe and perturb, which measure without a proof"
         remedies.setdefault(remedy, []).append(bound)
     yield Finding(
@@ -125,7 +120,7 @@ def _too_large(result: BoundResult) -> Iterator[Finding]:
         yield Finding(
             severity="warning",
             evidence="estimated",
-            text=f"The {METRIC_NAMES[rows[0].metric]} bound of {upper(rows[0].upper)} is valid, but too "
+            text=f"The {Metric(rows[0].metric).label} bound of {upper(rows[0].upper)} is valid, but too "
             f"large to be of use. {_costliest(result)}",
             advice="Narrow the box, or rely on perturb, whose certificates are local to each set.",
         )
@@ -142,7 +137,7 @@ def _brackets(result: BoundResult, arena: Arena) -> Iterator[Finding]:
     rows = [bound for bound in result.stated if bound.upper is not None and not bound.too_large]
     if not rows:
         return
-    claims = "; ".join(f"{METRIC_NAMES[bound.metric]} {_bracket(bound)}" for bound in rows)
+    claims = "; ".join(f"{Metric(bound.metric).label} {_bracket(bound)}" for bound in rows)
     yield Finding(
         severity="note",
         evidence="proved",

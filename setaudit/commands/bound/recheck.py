@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from setaudit.commands.bound import rows
-from setaudit.commands.bound.evidence import ignores_counts, is_replayable
+from setaudit.commands.bound.evidence import ignores_counts, is_replayable, stored_pair
 from setaudit.commands.bound.options import BoundOptions
-from setaudit.commands.bound.pairs import stored_pair
 from setaudit.commands.bound.proofs import contradictions, stated_sizes
 from setaudit.commands.bound.result import Bound
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated

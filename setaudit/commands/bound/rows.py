@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from setaudit.commands.bound.result import Bound
+from setaudit.distances.metric import Metric
 from setaudit.errors import InternalError
 from setaudit.figures import counted, number
-from setaudit.proofs.proof import METRIC_NAMES, Proof
+from setaudit.proofs.proof import Proof
 from setaudit.search.witness.counterexamples import Counterexample, Kind
 from setaudit.search.witness.replay import Witness
 
@@ -78,7 +79,7 @@ def bracketed(row: Bound, witnesses: Sequence[Witness]) -> Bound:
         return replace(row, lower=lower, witness=best)
     if lower > row.upper * (1 + _TOLERANCE):
         raise InternalError(
-            f"Two sets have a ratio of {lower:.9g} in {METRIC_NAMES[row.metric]} distance, above the bound "
+            f"Two sets have a ratio of {lower:.9g} in {Metric(row.metric).label} distance, above the bound "
             f"{row.upper:.9g} that was proved for {row.cell.describe_sizes()}. Do not rely on that bound."
         )
     lower = min(lower, row.upper)
@@ -94,5 +95,5 @@ def judged(row: Bound, change: float | None, scale: float, searched: bool) -> Bo
         return row
     if searched and row.gap is not None:
         return replace(row, too_large=row.gap > _USELESS_GAP)
-    one_element = scale / (row.size or 1) if row.metric == "emd" else scale
+    one_element = scale / (row.size or 1) if Metric(row.metric).averages else scale
     return replace(row, too_large=change is not None and change / row.upper < _USELESS_REACH * one_element)

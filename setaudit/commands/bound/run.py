@@ -9,14 +9,16 @@ import numpy as np
 from setaudit.commands.bound import rows
 from setaudit.commands.bound.evidence import (
     change_in_cell,
+    counterexample_pair,
     find_counterexamples,
     find_witnesses,
     ignores_counts,
+    save_pairs,
+    witness_pair,
 )
 from setaudit.commands.bound.findings import bound_findings
 from setaudit.commands.bound.gates import gates_of
 from setaudit.commands.bound.options import BoundOptions
-from setaudit.commands.bound.pairs import counterexample_pair, save_pairs, witness_pair
 from setaudit.commands.bound.proofs import contradictions, proofs_for, stated_sizes
 from setaudit.commands.bound.result import BoundResult
 from setaudit.commands.describe import rows_of
@@ -35,7 +37,7 @@ def bound(model: ModelSource, data: DataSource | None = None, **options: Any) ->
     The result has one row for each metric and size regime: a proved bound, a counterexample to every bound,
     or the reason why neither is known. With `data` it also has the largest local ratio at those sets.
 
-    The options are the flags of `setaudit bound`, such as `metric="hausdorff"`, `size=100`, `box=(-1, 1)`,
+    The options are the flags of `setaudit bound`, such as `size=100`, `box=(-1, 1)`,
     `max_bound=500` and `method="tight"`, which optimises the proof and searches for a witness below it.
     """
     built = build_options(BoundOptions, options)

@@ -10,8 +10,7 @@ import numpy as np
 
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.bound.proofs import best_proof, proofs_for
-from setaudit.commands.probe.observe import Observed
-from setaudit.commands.probe.reach import reach
+from setaudit.commands.probe.pairs import Observed, reach
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.distances.top import Pairs

@@ -3,16 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from setaudit.commands.probe.result import Probe, ProbeResult
+from setaudit.distances.metric import Metric
 from setaudit.figures import counted, number, upper
 from setaudit.report.results import Finding
 
 _OUTLIER = 10
 """A largest ratio of this many times the median is worth a look."""
-_IDENTIFIED = {
-    "emd": "a set from the same set with every element repeated",
-    "hausdorff": "how often an element occurs",
-    "matching": "a set from the same set with zero vectors added",
-}
 
 
 def probe_findings(result: ProbeResult, breaches: Sequence[str]) -> tuple[Finding, ...]:
@@ -49,9 +45,9 @@ def _conflicts(probe: Probe, result: ProbeResult) -> Iterator[Finding]:
     pair = probe.conflicts[0]
     if result.model is not None and result.model.invariant is False:
         advice = "The model depends on the order of the elements: see `setaudit inspect`."
-    elif probe.metric in _IDENTIFIED:
+    elif not Metric(probe.metric).rigid:
         advice = (
-            f"This distance cannot tell {_IDENTIFIED[probe.metric]}, and the model can. "
+            f"This distance cannot tell {Metric(probe.metric).blind_spot}, and the model can. "
             "If it is meant to, audit it with another --metric."
         )
     else:

@@ -1,22 +1,23 @@
-"""Turns measured pairs into the figures of one probe."""
+"""Turns measured pairs into figures: the ratios, and which distance fits the labels."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.commands.probe.observe import Observed
-from setaudit.commands.probe.pairs import Measured, quotients
-from setaudit.commands.probe.reach import reach
-from setaudit.commands.probe.result import Pair, Probe, Quantile
+from setaudit.commands.probe.pairs import MeasuredPairs, Observed, quotients, reach
+from setaudit.commands.probe.result import Probe, ProbedPair, Quantile, Suggestion
+from setaudit.distances.metric import SET_DISTANCES, Metric
 from setaudit.distances.top import Pairs
 
 LISTED = 10
 """Worst pairs and conflicts in a result, unless `--top` says otherwise."""
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+_TIE = 1 + 1e-12
 
 
-def summarise(metric: str, measured: Measured, observed: Observed, top: int | None) -> Probe:
+def summarise(metric: str, measured: MeasuredPairs, observed: Observed, top: int | None) -> Probe:
     """The largest ratios, and unless only the `top` ones were looked for, the spread of all."""
     pairs, count, ids = measured.pairs, top or LISTED, observed.sets.ids
     rated, conflicts = pairs.take(measured.rated), pairs.take(measured.conflict)
@@ -70,19 +71,19 @@ def _floor(rated: Pairs, observed: Observed, metric: str) -> float | None:
     return _largest(quotients(changes, rated.distance + casts[rated.i] + casts[rated.j]))
 
 
-def _rounding_ratio(measured: Measured) -> float | None:
+def _rounding_ratio(measured: MeasuredPairs) -> float | None:
     return _largest(measured.pairs.take(~measured.rated & (measured.pairs.distance > 0)).ratio)
 
 
-def _listed(pairs: Pairs, scores: Floats, count: int, ids: Ints) -> tuple[Pair, ...]:
+def _listed(pairs: Pairs, scores: Floats, count: int, ids: Ints) -> tuple[ProbedPair, ...]:
     """The pairs with the highest scores, highest first."""
     return tuple(_pair(pairs, int(at), ids) for at in np.argsort(-scores, kind="stable")[:count])
 
 
-def _pair(pairs: Pairs, at: int, ids: Ints) -> Pair:
+def _pair(pairs: Pairs, at: int, ids: Ints) -> ProbedPair:
     i, j = sorted((int(ids[pairs.i[at]]), int(ids[pairs.j[at]])))
     distance, change = float(pairs.distance[at]), float(pairs.output_distance[at])
-    return Pair(
+    return ProbedPair(
         i=i,
         j=j,
         distance=distance,
@@ -99,3 +100,40 @@ def _largest(values: Floats) -> float | None:
 
 def _finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
+
+
+def neighbour_hits(pairs: Pairs, labels: Ints) -> Floats:
+    """For each set that is in a pair, the share of its nearest other sets that have its label."""
+    own, other = np.concatenate([pairs.i, pairs.j]), np.concatenate([pairs.j, pairs.i])
+    distances = np.tile(pairs.distance, 2)
+    least = np.full(len(labels), np.inf)
+    np.minimum.at(least, own, distances)
+    nearest = distances <= least[own] * _TIE
+    own, other = own[nearest], other[nearest]
+    ties = np.bincount(own, minlength=len(labels))
+    alike = np.bincount(own, weights=labels[own] == labels[other], minlength=len(labels))
+    return alike[ties > 0] / ties[ties > 0]
+
+
+def suggest(hits: Mapping[str, Floats], labels: Ints) -> Suggestion | None:
+    """The aggregators of the best distances, if at least two distances can be compared."""
+    rivals = {metric: hits[metric] for metric in map(str, SET_DISTANCES) if metric in hits}
+    if len(rivals) < 2:
+        return None
+    best = max(rivals.values(), key=lambda one: one.mean())
+    winners = tuple(metric for metric, one in rivals.items() if one.mean() * _TIE >= best.mean())
+    classes, counts = np.unique(labels, return_counts=True)
+    guessed = (labels == classes[counts.argmax()]).astype(np.float64)
+    losers = [one for metric, one in rivals.items() if metric not in winners]
+    return Suggestion(
+        aggregators=tuple(Metric(metric).pool for metric in winners),
+        metrics=winners,
+        clear=bool(losers) and all(_beats(best, one) for one in [*losers, guessed]),
+        commonest_class=float(guessed.mean()),
+    )
+
+
+def _beats(first: Floats, second: Floats) -> bool:
+    """The mean lead on the same sets is over two standard errors."""
+    lead = first - second
+    return bool(lead.mean() > 2 * lead.std(ddof=1) / np.sqrt(len(lead)))

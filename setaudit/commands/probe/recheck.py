@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from setaudit.commands.probe.coverage import covers, fitted_domain
-from setaudit.commands.probe.observe import Observed, chosen_pool, observe
 from setaudit.commands.probe.options import ProbeOptions
+from setaudit.commands.probe.pairs import Observed, chosen_pool, observe
 from setaudit.commands.probe.ratios import LISTED
-from setaudit.commands.probe.result import Pair, Probe
+from setaudit.commands.probe.result import Probe, ProbedPair
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
@@ -91,7 +91,7 @@ def _summary_faults(probe: Probe, observed: Observed, listed: int) -> Iterator[s
         yield "A quantile is above the largest ratio."
 
 
-def _replay(pair: Pair, metric: str, observed: Observed) -> str:
+def _replay(pair: ProbedPair, metric: str, observed: Observed) -> str:
     """What is wrong with one listed pair, if anything."""
     name = f"sets {pair.i} and {pair.j}"
     positions = np.flatnonzero(np.isin(observed.sets.ids, [pair.i, pair.j])).tolist()

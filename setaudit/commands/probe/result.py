@@ -7,7 +7,7 @@ from setaudit.report.results import Result, unreported
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair:
+class ProbedPair:
     i: int
     j: int
     """`i < j` index the sets as stored in the data."""
@@ -61,15 +61,15 @@ class Probe:
     """Why there is no `upper`."""
     zero_distance_conflicts: int = 0
     """Pairs at distance 0 whose outputs differ by more than the runtime's rounding."""
-    conflicts: tuple[Pair, ...] = ()
+    conflicts: tuple[ProbedPair, ...] = ()
     """Those of them whose outputs differ most."""
     duplicates: int | None = None
     """Pairs that have no ratio because both their sets and their outputs agree to within rounding."""
     rounding_ratio: float | None = None
     """The largest quotient of the two rounding errors among the duplicates."""
-    worst: tuple[Pair, ...] = ()
+    worst: tuple[ProbedPair, ...] = ()
     """The largest ratios, largest first."""
-    closest: Pair | None = None
+    closest: ProbedPair | None = None
     """The pair behind `min_ratio`."""
     neighbour_accuracy: float | None = None
     """The share of sets whose nearest other set has the same label."""

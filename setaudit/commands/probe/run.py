@@ -20,11 +20,16 @@ from setaudit.commands.probe.coverage import (
 )
 from setaudit.commands.probe.findings import probe_findings
 from setaudit.commands.probe.gates import gates_of
-from setaudit.commands.probe.neighbours import neighbour_hits, suggest
-from setaudit.commands.probe.observe import Observed, chosen_pool, observe
 from setaudit.commands.probe.options import DEFAULT_SAMPLE, ProbeOptions
-from setaudit.commands.probe.pairs import Measured, measure_all, measure_top
-from setaudit.commands.probe.ratios import summarise
+from setaudit.commands.probe.pairs import (
+    MeasuredPairs,
+    Observed,
+    chosen_pool,
+    measure_all,
+    measure_top,
+    observe,
+)
+from setaudit.commands.probe.ratios import neighbour_hits, suggest, summarise
 from setaudit.commands.probe.result import Probe, ProbeResult
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.data.collection import SetCollection
@@ -40,7 +45,7 @@ def probe(model: ModelSource, data: DataSource, **options: Any) -> ProbeResult:
     The result has the spread of the ratios, the worst pairs and the proved bound that covers these sets.
     Pairs at distance 0 with different outputs are counterexamples to every bound.
 
-    The options are the flags of `setaudit probe`, such as `metric="hausdorff"`, `sample="all"`, `top=10`,
+    The options are the flags of `setaudit probe`, such as `sample="all"`, `top=10`,
     `at="pool"` and `max_ratio=50`. A seeded sample of 100 sets is used by default.
     """
     built = build_options(ProbeOptions, options)
@@ -94,7 +99,7 @@ def _check_pairs(sets: SetCollection, metrics: Sequence[str]) -> None:
         )
 
 
-def _measure(observed: Observed, options: ProbeOptions) -> dict[str, Measured]:
+def _measure(observed: Observed, options: ProbeOptions) -> dict[str, MeasuredPairs]:
     """Rigid metrics are never pruned: a gate needs the lower bound of every inexact distance."""
     if len(observed.sets) < 2:
         return {}
@@ -109,7 +114,7 @@ def _measure(observed: Observed, options: ProbeOptions) -> dict[str, Measured]:
 
 def _probe(
     metric: str,
-    measured: Measured | None,
+    measured: MeasuredPairs | None,
     bound: Cover,
     hits: Floats | None,
     observed: Observed,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from setaudit.commands.probe.result import Pair, Probe, ProbeResult
+from setaudit.commands.probe.result import Probe, ProbedPair, ProbeResult
 from setaudit.figures import counted, lower, number, percent, upper
 from setaudit.report.document import (
     Block,
@@ -134,7 +134,7 @@ def _pairs(result: ProbeResult) -> list[Block]:
     return [Heading("Worst pairs", "observed"), _pair_table(listed)] if listed else []
 
 
-def _pair_table(listed: Sequence[tuple[str, Pair]]) -> Table:
+def _pair_table(listed: Sequence[tuple[str, ProbedPair]]) -> Table:
     rows = [
         [
             metric,

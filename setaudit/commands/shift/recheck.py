@@ -7,7 +7,7 @@ from setaudit.commands.session import Session
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import ErrorBound, ShiftResult
 from setaudit.commands.shift.run import measure_shift
-from setaudit.commands.shift.theorem import error_bound
+from setaudit.commands.shift.scores import error_bound
 from setaudit.data.collection import SetCollection
 from setaudit.options.build import build_options
 from setaudit.report.stored import Plain, result_of

@@ -14,16 +14,14 @@ from setaudit.commands.probe.ratios import pearson
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.commands.shift.findings import shift_findings
 from setaudit.commands.shift.gates import gates_of
-from setaudit.commands.shift.groups import arrange
+from setaudit.commands.shift.groups import arrange, check_sizes, noise_floor, wasserstein
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import GroundMetric, Group, Shift, ShiftResult
-from setaudit.commands.shift.scores import Scores, score
-from setaudit.commands.shift.theorem import error_bound
-from setaudit.commands.shift.wasserstein import check_sizes, noise_floor, wasserstein
+from setaudit.commands.shift.scores import Scores, error_bound, score
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned
 from setaudit.distances.metric import Metric
-from setaudit.distances.values import Distance
+from setaudit.distances.single import Distance
 from setaudit.options.build import build_options
 from setaudit.options.common import SET_METRICS
 
@@ -38,7 +36,7 @@ def shift(model: ModelSource, source: DataSource, *targets: DataSource, **option
     ground metric. With labels, the result has each target's accuracy and its drop; for a binary classifier
     it also has the terms of the bound on the target error.
 
-    The options are the flags of `setaudit shift`, such as `metric="emd"`, `max_shift=0.5` and `cache=folder`.
+    The options are the flags of `setaudit shift`, such as `max_shift=0.5` and `cache=folder`.
     `by_size=10` or `by="domain"` splits the source itself into a source and targets.
     """
     built = build_options(ShiftOptions, options)

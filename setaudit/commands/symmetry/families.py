@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.commands.symmetry.clouds import centred, radius
 from setaudit.commands.symmetry.ratios import Gauge
 from setaudit.commands.symmetry.result import Family, ShapePair
-from setaudit.commands.symmetry.subject import gaps
+from setaudit.commands.symmetry.subject import centred, gaps, radius
 from setaudit.threats.motions import random_rotation
 
 _STEPS = 0.5 ** np.arange(1, 19)
@@ -77,7 +76,9 @@ RECIPES = (
     Recipe("split", "two coincident points part", _split),
     Recipe("theorem 2.4", "two points leave a flat set", _theorem_2_4, least_dim=2),
     Recipe("flat", "every point leaves a flat set", _lifted(1), least_dim=2),
-    Recipe("needle", "every point leaves a set outside Omega_c", _lifted(2), least_dim=3, outside_omega=True),
+    Recipe(
+        "needle", "every point leaves a nearly collinear set", _lifted(2), least_dim=3, outside_omega=True
+    ),
 )
 
 

@@ -73,19 +73,19 @@ def _exponents(result: SymmetryResult, separation: Separation, model: Model) -> 
         yield Finding(
             severity="note",
             evidence="estimated",
-            text=f"Near needle-like sets, outside Omega_c, the Hölder exponent is {exponent:.2f}. "
+            text=f"Near needle-like sets the Hölder exponent is {exponent:.2f}. "
             "The summary figures leave them out, because none of the sets tested is near one.",
-            advice="The paper's bi-Lipschitz models share this limit. It matters if such sets can occur.",
+            advice="The models in setaudit.nn share this limit. It matters if such sets can occur.",
         )
         return
-    cause = "Models built on pairwise distances cannot avoid this (Corollary 3.2). "
+    cause = "Models built on pairwise distances cannot avoid this. "
     yield Finding(
         severity="warning",
         evidence="estimated",
         text=f"The model is not bi-Lipschitz: when {family.description}, the output moves as the Procrustes "
         f"distance to the power {exponent:.2f}, so nearby shapes there look almost alike.",
         advice=(cause if model.structure.pairwise_distances else "")
-        + "If small changes of shape matter, try setaudit.nn.BiLipschitz (exponent 1 inside Omega_c).",
+        + "If small changes of shape matter, try setaudit.nn.BiLipschitz.",
     )
 
 
@@ -120,8 +120,8 @@ def _data(result: SymmetryResult) -> Iterator[Finding]:
         yield Finding(
             severity="warning" if result.separation else "note",
             evidence="observed",
-            text=f"Nearly degenerate (in 3-D, collinear) and outside Omega_c: "
-            f"{counted(len(result.degenerate), 'set')}, such as set {flattest.set} with c = "
+            text=f"Nearly degenerate (in 3-D, collinear): "
+            f"{counted(len(result.degenerate), 'set')}, such as set {flattest.set} with a spread of "
             f"{number(flattest.c, 2)} against a threshold of {number(flattest.threshold, 2)}.",
             advice="No bi-Lipschitz guarantee covers such sets, so check the model's answers there. "
             "If these features are not coordinates, name those with --coordinates.",

@@ -7,9 +7,8 @@ import numpy as np
 
 from setaudit.arrays import Floats, Ints
 from setaudit.commands.describe import rows_of
-from setaudit.commands.symmetry.clouds import radius
 from setaudit.commands.symmetry.result import Invariance, Motion
-from setaudit.commands.symmetry.subject import Subject, gaps
+from setaudit.commands.symmetry.subject import Subject, gaps, radius
 from setaudit.data.collection import SetCollection
 from setaudit.threats.motions import move, random_reflection, random_rotation
 

@@ -21,7 +21,7 @@ _RESOLUTION = 1000
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedShapes:
     """Shapes as the model received them, with its outputs and their noise."""
 
     shapes: list[Floats]
@@ -37,10 +37,10 @@ class Gauge:
     metric: str
     engine: EngineOptions
 
-    def observe(self, shapes: Sequence[Floats]) -> Observed:
-        return Observed(*self.function.observe(shapes))
+    def observe(self, shapes: Sequence[Floats]) -> ObservedShapes:
+        return ObservedShapes(*self.function.observe(shapes))
 
-    def pairs(self, source: str, seen: Observed, i: Ints, j: Ints) -> list[ShapePair | None]:
+    def pairs(self, source: str, seen: ObservedShapes, i: Ints, j: Ints) -> list[ShapePair | None]:
         """Each listed pair; None if it has no ratio, because it is one shape or an output is not finite."""
         if not len(i):
             return []

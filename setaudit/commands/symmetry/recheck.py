@@ -7,11 +7,10 @@ import numpy as np
 
 from setaudit.commands.recheck import Recheck, differs, fields, outcome
 from setaudit.commands.session import Session
-from setaudit.commands.symmetry.clouds import generate_clouds
 from setaudit.commands.symmetry.options import SYMMETRIES
 from setaudit.commands.symmetry.ratios import Gauge, extremes
 from setaudit.commands.symmetry.result import ShapePair
-from setaudit.commands.symmetry.subject import ShapeFunction, Subject, gaps
+from setaudit.commands.symmetry.subject import ShapeFunction, Subject, gaps, generate_clouds
 from setaudit.data.collection import SetCollection
 from setaudit.figures import number
 from setaudit.options.engine import EngineOptions

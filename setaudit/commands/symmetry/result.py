@@ -110,7 +110,7 @@ class Family:
     reason: str | None = None
     """Why there is no exponent."""
     counted: bool = True
-    """False for a family outside Omega_c when no given set is. It is then left out of the summary figures."""
+    """False for a nearly degenerate family when no given set is so. The summary figures leave it out."""
     distances: tuple[float, ...] = ()
     output_distances: tuple[float, ...] = ()
 
@@ -143,7 +143,7 @@ class Separation:
 class DegenerateSet:
     set: int
     c: float
-    """The set lies in Omega_c for this c."""
+    """The largest volume that d - 1 of its centred points span, relative to the set's norm."""
     threshold: float
     """The c below which a set of its size is flagged."""
 

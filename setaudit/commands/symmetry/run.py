@@ -8,7 +8,6 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.session import DataSource, ModelSource, Session
-from setaudit.commands.symmetry.clouds import generate_clouds, roundness
 from setaudit.commands.symmetry.findings import findings_of
 from setaudit.commands.symmetry.gates import gates_of
 from setaudit.commands.symmetry.invariance import InvarianceTest, takes_coordinates
@@ -20,7 +19,7 @@ from setaudit.commands.symmetry.result import (
     Symmetries,
     SymmetryResult,
 )
-from setaudit.commands.symmetry.subject import Subject, gaps
+from setaudit.commands.symmetry.subject import Subject, gaps, generate_clouds, roundness
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
@@ -109,7 +108,7 @@ def _spread(subject: Subject, sets: SetCollection, outputs: Floats, rng: np.rand
 
 
 def _degenerate_sets(subject: Subject, sets: SetCollection, omega: float) -> tuple[DegenerateSet, ...]:
-    """The sets near the edge of Omega_c, the flattest first. In the plane there are none."""
+    """The nearly degenerate sets, the flattest first. In the plane there are none."""
     dim = len(subject.columns)
     if dim < 3 or not takes_coordinates(subject):
         return ()

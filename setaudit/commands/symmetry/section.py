@@ -48,7 +48,9 @@ def section(result: SymmetryResult) -> list[Block]:
         listed = result.degenerate[:_LISTED_SETS]
         rows = [(str(one.set), number(one.c, 2), number(one.threshold, 2)) for one in listed]
         caption = f"The flattest {len(listed)} of {len(result.degenerate):,}."
-        blocks.append(Details("Sets outside Omega_c", [Table(["set", "c", "threshold"], rows, caption)]))
+        blocks.append(
+            Details("Nearly degenerate sets", [Table(["set", "spread", "threshold"], rows, caption)])
+        )
     return blocks
 
 
