@@ -108,3 +108,9 @@ def test_released_files_still_open(release, monkeypatch):
     done = run("audit --baseline report.json --json -")
     assert done.code == 0
     assert {"baseline:bound", "baseline:probe", "baseline:perturb"} <= set(done.gates)
+
+
+def test_released_reports_follow_the_schema():
+    validator = jsonschema.Draft202012Validator(SCHEMA)
+    for name in ("audit", "shift", "symmetry"):
+        validator.validate(json.loads((RELEASED / "0.1.0" / "reports" / f"{name}.json").read_text()))

@@ -1,7 +1,15 @@
+import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+import setaudit
+from setaudit.commands.audit.baseline import FORMER_DEFAULTS, baseline_gates, compare, read_baseline
+from setaudit.commands.audit.options import AuditOptions
+from setaudit.options.commands import COMMANDS, options_of
+from setaudit.report.plain import plain
 from tests.support.shell import QUICK, edited, run
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -61,3 +69,40 @@ def test_a_single_commands_report_is_a_baseline_too():
 def test_the_baseline_is_never_overwritten():
     done = run("audit --baseline approved.json --json ./approved.json")
     assert done.code == 2 and "would overwrite" in done.err
+
+
+def test_every_default_that_has_changed_since_a_release_is_on_record():
+    """These reports were made with the defaults, apart from the options on their lines."""
+    folder = Path(__file__).parents[2] / "released" / "0.1.0"
+    changed = {}
+    for name, line in json.loads((folder / "lines.json").read_text()).items():
+        report = json.loads((folder / "reports" / f"{name}.json").read_text())
+        for key, option in options_of(report["command"]).items() if COMMANDS[report["command"]].part else ():
+            was = report["settings"].get(key, plain(option.default))
+            if f"--{key}" not in line and was != plain(option.default):
+                changed[f"{report['command']}.{key}"] = was
+    assert changed.items() <= FORMER_DEFAULTS["0.1.0"].items()
+
+
+def test_what_an_older_release_lacked_or_chose_is_a_note(monkeypatch):
+    def older(report):
+        report["versions"]["setaudit"] = "0.0.1"
+        report["perturb"]["settings"]["restarts"] = 77
+        del report["perturb"]["settings"]["angle"], report["perturb"]["data"][0]["labels_sha256"]
+
+    path = edited("approved.json", older)
+    assert run(f"audit model.onnx {AGAINST} {path}").code == 3
+    monkeypatch.setitem(FORMER_DEFAULTS, "0.0.1", {"perturb.restarts": 77})
+    done = run(f"audit model.onnx {AGAINST} {path}")
+    assert done.code == 0 and len(done.json["baseline"]["notes"]) == 2
+    assert run(f"audit model.onnx {AGAINST} {path} --restarts 5").code == 3
+
+
+def test_a_doubtful_search_withholds_the_baselines_pass():
+    result = setaudit.perturb("model.onnx", "data.npz", sample=4, attack="drop", certify="none")
+    Path("perturb.json").write_text(setaudit.render(result))
+    baseline, options = read_baseline(Path("perturb.json")), AuditOptions()
+    doubtful = replace(result, attacks=(replace(result.attacks[0], doubts=("The gradient vanished.",)),))
+    for now, status in ((result, "pass"), (doubtful, "unknown")):
+        (gate,) = baseline_gates(compare(baseline, {"perturb": now}, options), {"perturb": now}, options)
+        assert gate.status == status and ("vanished" in gate.detail) == (now is doubtful)

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -114,3 +115,31 @@ def test_a_report_cannot_make_verify_write_files():
 def test_what_is_not_a_readable_report_is_refused(edit, message):
     done = run(f"verify {edited('approved.json', edit)}")
     assert done.code == 2 and message in done.err
+
+
+def test_figures_without_their_part_are_refused():
+    def drop_the_part(report):
+        report["bound"] = None
+        report["gates"] = [gate for gate in report["gates"] if not gate["name"].startswith("max-bound")]
+
+    assert run(f"verify {edited('approved.json', drop_the_part)}").code == 1
+    assert run("probe --json probe.json").code == 0
+    bounds = json.loads(Path("approved.json").read_text())["bounds"]
+    assert run(f"verify {edited('probe.json', lambda report: report.update(bounds=bounds))}").code == 1
+
+
+@pytest.mark.parametrize("release", [setaudit.__version__, "0.1.0"])
+def test_a_failure_cannot_be_dropped_or_softened_under_any_release(release):
+    assert run("audit --min-accuracy 1 --max-ratio 1e-9 --json failed.json").code == 1
+
+    def dropped(report):
+        for one in (report, report["probe"]):
+            one["gates"] = [gate for gate in one["gates"] if gate["status"] == "pass"]
+        report.update(verdict="pass", versions={"setaudit": release})
+
+    def softened(report):
+        for gate in (*report["gates"], *report["probe"]["gates"]):
+            gate["status"] = gate["status"].replace("fail", "unknown")
+        report.update(verdict="unknown", versions={"setaudit": release})
+
+    assert [run(f"verify {edited('failed.json', edit)}").code for edit in (dropped, softened)] == [1, 1]
