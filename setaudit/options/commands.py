@@ -30,6 +30,8 @@ class InAudit:
     """Its main list of figures, which an audit carries at its top level and not inside the part."""
     on_request: str = ""
     """How to ask for it, unless it always runs."""
+    per_element: bool = False
+    """It also applies to an output with a value for each element."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ _REGISTERED = (
         "perturb",
         "Add, move or drop elements and see what predictions do.",
         (_MODEL, _DATA),
-        InAudit("Attacks", "attacks"),
+        InAudit("Attacks", "attacks", per_element=True),
         "the attacks on sets that are not listed as counterexamples",
     ),
     Command(

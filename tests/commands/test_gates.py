@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 import setaudit
 from setaudit.commands.gates import Figure, judge
 from setaudit.doubts import Doubt
+from setaudit.model.runtime.checks import Check
+from setaudit.model.runtime.model import Model
 from setaudit.report.results import DataInfo, Result
 from tests.support.probe import clouds, identity, saved, tiny
 from tests.support.shell import edited, make_order_matter, run
@@ -192,7 +195,9 @@ def test_the_baseline_notices_a_new_assumption_but_not_a_renamed_node():
     narrower = against(plain, masked)
     assert statuses(narrower)["baseline:bound"] == "unknown" and "assumes" in narrower.gates[-1].detail
     assert setaudit.verify(stored(narrower, "now.json")).exit_code == 0
-    assert against(masked, renamed).verdict == against(masked, plain).verdict == "pass"
+    for model in (renamed, plain):
+        result = against(masked, model)
+        assert result.verdict == "pass", result.gates
 
 
 def test_the_baseline_compares_the_labels_wherever_they_come_from(tmp_path):
@@ -225,5 +230,32 @@ def test_no_form_folds_away_what_a_pass_depends_on(tmp_path):
     done = run(f"audit {files} --metric emd {gates} --markdown r.md --junit r.xml")
     assert done.code == 0 and "gates:" in done.out
     assert "Only model-blind attacks ran" in " ".join(done.out.split("\n\n")[0].split())
-    for text in (done.text, Path("r.md").read_text().partition("<details>")[0], Path("r.xml").read_text()):
+    unfolded = Path("r.md").read_text().partition("<details><summary>The gates that passed")[0]
+    unfolded = re.sub("<details>.*?</details>", "", unfolded, flags=re.DOTALL)
+    for text in (done.text, unfolded, Path("r.xml").read_text()):
         assert "The proof assumes that the mask" in text and "the worst case can be far worse" in text
+
+
+def test_a_witness_on_which_the_runtime_disagrees_withdraws_the_proofs(tmp_path, monkeypatch):
+    """The runtime is made to differ only on the pairs that the search finds, which no load check meets."""
+    model, real = tiny(tmp_path).path, Model.disagreement
+
+    def at_pairs(self, sets):
+        failure = Check("graph", "fail", "The runtime gives another output.", 1.0, (sets[0],))
+        return failure if len(sets) == 2 and self.exact else real(self, sets)
+
+    assert setaudit.bound(model, clouds(4), metric="emd", max_bound=1e9).exit_code == 0
+    monkeypatch.setattr(Model, "disagreement", at_pairs)
+    result = setaudit.bound(model, clouds(4), metric="emd", max_bound=1e9)
+    assert (
+        result.exit_code == 3 and result.bounds[0].upper is None and "graph check" in result.gates[0].detail
+    )
+    assert {witness.arithmetic for witness in result.witnesses} == {"native"}
+
+
+def test_an_audit_skips_the_parts_that_need_one_output_for_each_set():
+    header = '<ir_version: 9, opset_import: ["": 18]> g (float[batch, n, 2] x) => (float[batch, n, 2] y)'
+    onnx.save(onnx.parser.parse_model(f"{header} {{ y = Tanh(x) }}"), "each.onnx")
+    result = setaudit.audit("each.onnx", clouds(4, dim=2), output="y", skip="perturb", max_ratio=9)
+    assert {part.status for part in result.parts} == {"skipped"}
+    assert statuses(result)["max-ratio"] == "unknown" and "--output" in result.gates[-1].detail

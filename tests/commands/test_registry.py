@@ -40,7 +40,8 @@ from setaudit.commands.gates import Figure, judge
 
 def gates_of(result, options):
     figure = Figure(what="the number of elements", value=result.elements)
-    return () if options.max_elements is None else (judge(result, "max-elements", figure, options.max_elements),)
+    limit = options.max_elements
+    return () if limit is None else (judge(result, "max-elements", figure, limit),)
 """,
     "run": """
 from dataclasses import replace

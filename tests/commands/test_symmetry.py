@@ -59,7 +59,7 @@ def test_the_egnn_sample_has_exponent_two(egnn):
     exponents = {family.name: family.exponent for family in egnn.separation.families}
     assert exponents["generic"] == pytest.approx(1, abs=0.1)
     assert exponents["theorem 2.4"] == pytest.approx(2, abs=0.1) == egnn.holder_exponent
-    assert any("Corollary 3.2" in finding.advice for finding in egnn.findings)
+    assert any("built on pairwise distances" in finding.advice for finding in egnn.findings)
 
 
 def test_ratios_between_sets_equal_a_direct_computation(planar, samples):

@@ -28,8 +28,9 @@ _IGNORED = {"save", "allow", "device", "metric", "attack", "eps", "count", *decl
 """Options that change no figure, or that are part of each figure's name."""
 FORMER_DEFAULTS: dict[str | None, dict[str, Any]] = {"0.1.0": {"perturb.steps": 30, "perturb.restarts": 3}}
 """By release, the defaults that have changed since."""
-_NAMED = re.compile(r"\b(node|input) [^\s,]+")
-_STATED_BY_BOX = "every feature lies in"
+_NAMES = re.compile(r"(?<=at node ).*(?= keeps)|(?<=^input )[^\s,]+")
+_HARMLESS = re.compile("^every feature lies in|only marks padding|is the number of elements")
+"""Assumptions that repeat `--box`, or only say how a set is passed to the model."""
 _APPROVE = "If that is intended, approve a new report."
 
 
@@ -150,9 +151,9 @@ def _changes(before: Result, after: Result) -> Iterator[Change]:
 
 def _narrowings(old: Tracked, new: Tracked, same_model: bool) -> Iterator[Doubt]:
     """How today's figure claims less than the approved one. Nodes and inputs may have been renamed."""
-    known = {_NAMED.sub(r"\1", one) for one in old.assumptions}
+    known = {_NAMES.sub("", one) for one in old.assumptions}
     for one in () if same_model else new.assumptions:
-        if _NAMED.sub(r"\1", one) not in known and not one.startswith(_STATED_BY_BOX):
+        if _NAMES.sub("", one) not in known and not _HARMLESS.search(one):
             text = f"Unlike the approved proof, it assumes that {one.rstrip('.')}."
             yield Doubt(subject="condition", text=text, remedy=_APPROVE, withholds="pass")
     if new.untested > old.untested:

@@ -12,7 +12,7 @@ from setaudit.commands.session import ModelSource, Session
 from setaudit.commands.sessions import Sessions
 from setaudit.errors import InputError
 from setaudit.options.build import build_options, declared_options
-from setaudit.options.commands import COMMANDS
+from setaudit.options.commands import COMMANDS, PARTS
 from setaudit.options.common import DomainOptions
 from setaudit.progress import task
 from setaudit.report.results import DataInfo
@@ -39,10 +39,10 @@ def measure(model: ModelSource, steps: Sequence[Step]) -> Measured:
     sessions, first = Sessions(model), steps[0]
     session = sessions.suited_to(first.options)
     inspecting = {key: one for key, one in first.given.items() if key in declared_options(InspectOptions)}
-    _ = session.model
-    running = [step for step in steps if not step.skipped]
-    for step in running:
+    for step in (one for one in steps if not one.skipped):
         _read_inputs(sessions.suited_to(step.options), step)
+    steps = [_fitted_to_output(step, sessions) for step in steps]
+    running = [step for step in steps if not step.skipped]
     results = {}
 
     parts = {
@@ -59,10 +59,14 @@ def measure(model: ModelSource, steps: Sequence[Step]) -> Measured:
             except InputError as error:
                 parts[step.name] = replace(parts[step.name], status="error", reason=str(error))
             advance(1)
-    inspected = run_inspect(
-        session, build_options(InspectOptions, inspecting)
-    )  # last, to include every check
+    inspected = run_inspect(session, build_options(InspectOptions, inspecting))  # last, for every check
     return Measured(session, {"inspect": inspected, **results}, tuple(parts.values()))
+
+
+def _fitted_to_output(step: Step, sessions: Sessions) -> Step:
+    if step.skipped or PARTS[step.name].per_element or sessions.suited_to(step.options).model.per == "set":
+        return step
+    return replace(step, skipped="It needs one output for each set. Name one with --output.")
 
 
 def _read_inputs(session: Session, step: Step) -> None:

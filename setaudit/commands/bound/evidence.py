@@ -67,6 +67,14 @@ def find_witnesses(arena: Arena, open_cells: Sequence[Proof], options: BoundOpti
     return [witness for witness in found if witness is not None and witness.ratio > 0]
 
 
+def withdraws_proofs(session: Session, arena: Arena, pairs: Sequence[Pair]) -> bool:
+    """Whether the analysed network, trusted so far, differs from the model's own runtime on one of these."""
+    admitted = (pair for pair in pairs if arena.admits(pair.x) and arena.admits(pair.y))
+    return session.model.exact and any(
+        session.confront(arena.collection([pair.x, pair.y], pair.context)) for pair in admitted
+    )
+
+
 def _search_sizes(arena: Arena, proofs: Sequence[Proof]) -> list[int]:
     """Constants grow with the size, so the stated sizes are searched, or else a usual one."""
     stated = {proof.size for proof in proofs if proof.size is not None and arena.runs(proof.size)}

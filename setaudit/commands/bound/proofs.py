@@ -11,8 +11,8 @@ from setaudit.figures import counted
 from setaudit.options.common import DomainOptions
 from setaudit.proofs.proof import Proof, Regime
 from setaudit.proofs.scope import obstacles, table_cells
-from setaudit.proofs.table import prove
 from setaudit.threats.domain import Domain
+from setaudit.tuning.bounds import prove
 
 
 def proofs_for(
@@ -56,8 +56,7 @@ def contradictions(
     if sets is None or proof.upper is None:
         return ()
     smallest, largest = proof.cell.size_range()
-    certificate = proof.certificate or {}
-    box = domain.box if certificate.get("source_on_box") or certificate.get("steps_on_box") else None
+    box = domain.box if any(one.kind == "box" for one in proof.conditions) else None
     conditions = [
         (
             (smallest <= sets.sizes) & (sets.sizes <= largest),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from setaudit.commands.bound import rows
-from setaudit.commands.bound.evidence import ignores_counts, is_replayable, stored_pair
+from setaudit.commands.bound.evidence import ignores_counts, is_replayable, stored_pair, withdraws_proofs
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.proofs import contradictions, stated_sizes
 from setaudit.commands.bound.result import Bound
@@ -40,6 +40,9 @@ def recheck_bound(session: Session, report: Stored, sets: SetCollection | None =
     options = build_options(BoundOptions, report["settings"])
     domain = session.domain(options, sets)
     arena = Arena(session.model, domain.box, sets)
+    stored_pairs = [stored_pair(one) for one in (*report["witnesses"], *report["counterexamples"])]
+    if withdraws_proofs(session, arena, stored_pairs):
+        arena = Arena(session.model, domain.box, sets)
     bounds = [restored(Bound, stored) for stored in report["bounds"]]
     witnesses = [witness_of(arena, stored_pair(one), one["metric"]) for one in report["witnesses"]]
 

@@ -14,6 +14,7 @@ from setaudit.commands.bound.evidence import (
     find_witnesses,
     ignores_counts,
     save_pairs,
+    withdraws_proofs,
     witness_pair,
 )
 from setaudit.commands.bound.findings import bound_findings
@@ -49,11 +50,14 @@ def run_bound(session: Session, data: DataSource | None, options: BoundOptions) 
     limits_by_metric("max-bound", options.max_bound, options.metric)
     sets = None if data is None else session.sets(data, options)
     domain = session.domain(options, sets)
+    session.model.require_pooled()
     arena, stated = Arena(session.model, domain.box, sets), stated_sizes(options, domain)
 
     proofs = proofs_for(session, domain, options.metric, options.method)
     refuted = find_counterexamples(arena, proofs, options.seed, ignores_counts(session, domain))
     witnesses = find_witnesses(arena, [proof for proof in proofs if proof.cell not in refuted], options)
+    if withdraws_proofs(session, arena, [found.pair for found in (*witnesses, *refuted.values())]):
+        return run_bound(session, data, options)  # once more, now without proofs and on the runtime alone
     counterexamples = {found.pair: found for found in refuted.values()}
     main = _main_row(proofs, stated)
     change = None if main is None else change_in_cell(arena, proofs[main])

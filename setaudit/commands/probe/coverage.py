@@ -21,8 +21,8 @@ from setaudit.network import ops
 from setaudit.network.network import Node, SetNet, make
 from setaudit.options.common import SET_METRICS
 from setaudit.proofs.proof import Proof
-from setaudit.proofs.table import prove
 from setaudit.threats.domain import Box, Domain
+from setaudit.tuning.bounds import prove
 
 if TYPE_CHECKING:
     from setaudit.model.runtime.model import Model

@@ -25,7 +25,7 @@ CHECKED = fields(
 def model_faults(stated: ModelInfo, found: ModelInfo, older: bool) -> Iterator[str]:
     """The stated description against the model as it loads now. An `older` release made fewer checks."""
     outcomes, own = ({one.name: one.status for one in model.checks} for model in (found, stated))
-    outcomes |= {one.name: one.status for one in _met_in_search(stated)}
+    outcomes |= {one.name: one.status for one in met_in_search(stated)}
     claims = {key: getattr(stated, key) == getattr(found, key) for key in _MODEL.split()} | {
         "pools": _listed(stated.pools, "kind", "width", "masked")
         == _listed(found.pools, "kind", "width", "masked"),
@@ -54,7 +54,7 @@ def as_found(result: Any, model: ModelInfo | None, data: list[DataInfo]) -> Any:
         result = replace(
             result,
             model=replace(
-                result.model, doubts=model.doubts, checks=(*model.checks, *_met_in_search(result.model))
+                result.model, doubts=model.doubts, checks=(*model.checks, *met_in_search(result.model))
             ),
         )
     if len(data) == len(result.data):
@@ -124,7 +124,7 @@ def _unchecked(value: Any, path: str, checked: set[str], holders: set[str]) -> I
         yield path
 
 
-def _met_in_search(model: ModelInfo) -> list[CheckInfo]:
+def met_in_search(model: ModelInfo) -> list[CheckInfo]:
     """A graph check can fail on sets that only the run's own search came upon. That only withdraws claims."""
     return [one for one in model.checks if (one.name, one.status) == ("graph", "fail") and one.sets]
 

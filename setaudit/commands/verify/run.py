@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from setaudit.commands.sessions import Sessions
 from setaudit.commands.verify.claims import (
     as_found,
     gate_faults,
+    met_in_search,
     model_faults,
     stray_faults,
     unchecked_fields,
@@ -82,6 +84,9 @@ def _checks(stored: StoredReport, parts: dict[str, Plain], options: VerifyOption
     results, faults, descriptions = {}, [], []
     for name, part, used, session, loaded in opened:
         stated = result_of(part)
+        for check in met_in_search(stated.model) if model else ():
+            with suppress(InputError):  # the sets alone do not show it for a model of tokens
+                session.confront(SetCollection.from_sets(check.sets))
         if len(loaded) == len(stated.data):
             claims += _rechecks(name, session, part, loaded)
         found = describe_model(session.model) if model else None

@@ -79,7 +79,7 @@ def test_every_default_that_has_changed_since_a_release_is_on_record():
         report = json.loads((folder / "reports" / f"{name}.json").read_text())
         for key, option in options_of(report["command"]).items() if COMMANDS[report["command"]].part else ():
             was = report["settings"].get(key, plain(option.default))
-            if f"--{key}" not in line and was != plain(option.default):
+            if f"--{key}" not in line and not option.spec.gate and was != plain(option.default):
                 changed[f"{report['command']}.{key}"] = was
     assert changed.items() <= FORMER_DEFAULTS["0.1.0"].items()
 
