@@ -4,7 +4,8 @@ The bound is attained at one point of the relaxed network. Replaying that point 
 gradient in every slope, so no automatic differentiation is needed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,10 +28,29 @@ _RECOVERABLE = 0.1
 _BATCH_VALUES = 1 << 19
 
 
-def tighten(attempt: Attempt, level: str = "tight") -> None:
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """Slopes for some rows of a claim, or for some ends of the input of `node`."""
+
+    slopes: StepSlopes
+    index: Ints
+    node: Node | None = None
+    signs: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def make(self, attempt: Attempt) -> None:
+        """Has the attempt work out what these slopes prove."""
+        if self.node is None:
+            attempt.offer(self.index, self.slopes)
+        else:
+            attempt.narrow(self.node, self.index, self.signs, self.slopes)
+
+
+def tighten(
+    attempt: Attempt, level: str = "tight", make: Callable[[Offer, Attempt], None] = Offer.make
+) -> None:
     """Offers slopes for the rows that are not proved, and narrower ranges for the head's undecided ReLUs."""
     region = attempt.region
-    _raise_rows(attempt)
+    _raise_rows(attempt, make)
     for _ in range(PASSES):
         short = ~(attempt.surplus > 0)
         costs = _costs(region, attempt.output, attempt.rows[short]) if short.any() else {}
@@ -41,8 +61,8 @@ def tighten(attempt: Attempt, level: str = "tight") -> None:
         ):
             return
         for node, cost in costs.items():
-            _narrow_input(attempt, node, np.flatnonzero(cost.any(axis=0)))
-        _raise_rows(attempt)
+            _narrow_input(attempt, make, node, np.flatnonzero(cost.any(axis=0)))
+        _raise_rows(attempt, make)
 
 
 def _widest(region: Region) -> int:
@@ -54,12 +74,12 @@ def _batches(region: Region, index: Ints) -> Iterator[Ints]:
     return (index[start : start + size] for start in range(0, len(index), size))
 
 
-def _raise_rows(attempt: Attempt) -> None:
+def _raise_rows(attempt: Attempt, make: Callable[[Offer, Attempt], None]) -> None:
     """The worst rows go first. Once one misses its limit, the later ones are not worth tuning."""
     order = np.argsort(attempt.surplus, kind="stable")
     for which in _batches(attempt.region, order[~(attempt.surplus[order] > 0)]):
         rows, goals = attempt.rows[which], attempt.limits[which]
-        attempt.offer(which, _best_slopes(attempt.region, attempt.output, rows, goals, STEPS))
+        make(Offer(_best_slopes(attempt.region, attempt.output, rows, goals, STEPS), which), attempt)
         if not (attempt.surplus[which] > 0).all():
             return
 
@@ -74,12 +94,12 @@ def _costs(region: Region, output: Node, rows: Floats) -> dict[Node, Floats]:
     return costs
 
 
-def _narrow_input(attempt: Attempt, node: Node, units: Ints) -> None:
+def _narrow_input(attempt: Attempt, make: Callable[[Offer, Attempt], None], node: Node, units: Ints) -> None:
     region, (source,), (channels, signs) = attempt.region, node.inputs, both_ends(units)
     for part in _batches(region, np.arange(len(channels))):
         rows = end_rows(source, channels[part], signs[part])
         slopes = _best_slopes(region, source, rows, np.full(len(part), np.inf), RANGE_STEPS)
-        attempt.narrow(node, channels[part], signs[part], slopes)
+        make(Offer(slopes, channels[part], node, signs[part]), attempt)
 
 
 def _best_slopes(region: Region, node: Node, rows: Floats, goals: Floats, steps: int) -> StepSlopes:

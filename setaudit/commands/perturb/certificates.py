@@ -1,5 +1,6 @@
 """Certifies sets against each row's threat, by the cheapest proof that works."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,11 +14,15 @@ from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Setting
 from setaudit.figures import counted
 from setaudit.proofs.certify.certifier import CELL_WORK, Certifier, NoCertificate, SetClaim, TooMuchWork
+from setaudit.proofs.certify.region import Attempt
 from setaudit.threats.threat import Edit, Move, Threat
 from setaudit.tuning.slopes import tighten
+from setaudit.tuning.stored import SlopeFile
 
 QUICK_WORK = 6e10
 """Unless a flag or a gate asks for it, propagation runs beside random attacks only below this much work."""
+_LENIENCY = 0.5
+"""The share of the allowance for rounding that a stated certificate must still clear."""
 _LARGEST_RADIUS = 1e12
 """Stands in for the radius of a prediction that nothing changes."""
 
@@ -45,6 +50,10 @@ class Certificates:
         self.radii = np.zeros(len(setting.sets))
         """For each set, the largest radius proved so far."""
         self.has_radii = False
+        self.tuned_again = 0
+        """How many certificates `holds` has had to tune for, because no stored slopes proved them."""
+        path = getattr(setting.options, "slopes", None)  # TEMPORARY
+        self.slopes = None if path is None else SlopeFile(path)
         self._positions = np.flatnonzero(setting.right & setting.covered).tolist()
 
     @cached_property
@@ -98,7 +107,7 @@ class Certificates:
                 safe[position] = by_lipschitz[position] or self._within_radius(position, threat)
                 if not safe[position] and not refusal:
                     tight = self._level != "fast" and not broken[position]
-                    safe[position] = self._by_propagation(position, threat, tight)
+                    safe[position] = self._by_propagation(position, threat, self._tune if tight else None)
                 advance(1)
         if isinstance(threat, Move):
             self.radii[safe], self.has_radii = np.maximum(self.radii[safe], threat.radius), True
@@ -140,13 +149,28 @@ class Certificates:
             self._certifier.check(threat, size)
         except NoCertificate:
             return self._by_lipschitz(position, threat)
-        proofs = (self._by_propagation(position, threat, True, leniency) for leniency in (1.0, 0.5))
-        return self._by_lipschitz(position, threat) or any(proofs)
+        if self._by_lipschitz(position, threat):
+            return True
+        if self._by_propagation(position, threat, self.slopes.replay if self.slopes else None, _LENIENCY):
+            return True
+        self.tuned_again += 1
+        return any(self._by_propagation(position, threat, self._tune, one) for one in (1.0, _LENIENCY))
+
+    def _tune(self, name: str, attempt: Attempt) -> None:
+        level = "exhaustive" if self._level == "exhaustive" else "tight"
+        if self.slopes:
+            self.slopes.record(name, level, attempt)
+        else:
+            tighten(attempt, level)
 
     def _by_propagation(
-        self, position: int, threat: Threat, tight: bool = False, leniency: float = 1.0
+        self,
+        position: int,
+        threat: Threat,
+        tune: Callable[[str, Attempt], None] | None,
+        leniency: float = 1.0,
     ) -> bool:
-        """`leniency` scales the allowance for rounding."""
+        """`tune` first takes the name of the case. `leniency` scales the allowance for rounding."""
         points = self._setting.sets[position]
         if not self._applies(len(points), threat):
             return False
@@ -155,12 +179,9 @@ class Certificates:
         if isinstance(threat, Edit) and threat.dropped and threat.added and not inside:
             # An element outside the box cannot replace itself, so fewer replacements are cases of their own.
             cases = [Edit(count, count) for count in range(min(threat.added, len(points)), 0, -1)]
-        tune = (
-            partial(tighten, level="exhaustive" if self._level == "exhaustive" else "tight")
-            if tight
-            else None
-        )
-        return all(self._certifier.surplus(claim, case, tune) > 0 for case in cases)
+        names = [f"{self._setting.sets.ids[position]}/{case}" for case in cases]
+        tuners = [tune and partial(tune, name) for name in names]
+        return all(self._certifier.surplus(claim, *one) > 0 for one in zip(cases, tuners, strict=True))
 
     def _within_radius(self, position: int, threat: Threat) -> bool:
         return isinstance(threat, Move) and 0 < threat.radius <= self.radii[position]

@@ -104,7 +104,11 @@ class Region(RelaxedNetwork, ABC):
 
     def full_bound(self, node: Node, rows: Floats, slopes: StepSlopes) -> Floats:
         """A lower bound on `rows @ value`, pulled back to the region itself. It holds for any `slopes`."""
-        bound = self.pull(node, rows, {one: np.clip(values, 0, 1) for one, values in slopes.items()})
+        valid = {}
+        for one, values in slopes.items():
+            if (default := self.steps[one].start(len(rows))) is not None:
+                valid[one] = np.clip(values, 0, 1, out=default)
+        bound = self.pull(node, rows, valid)
         return self._rounded_down(bound) + (self.least_at_leaves(bound.leaves)[0] if bound.leaves else 0.0)
 
     def pull(self, node: Node, rows: Floats, slopes: StepSlopes, stops: Collection[Node] = ()) -> LinearBound:
@@ -173,12 +177,19 @@ class Attempt:
 
     def offer(self, which: Ints, slopes: StepSlopes) -> None:
         """Bounds these rows with these slopes."""
+        which = np.arange(len(self.rows))[which].reshape(-1)
         found = self.region.full_bound(self.output, self.rows[which], slopes) - self.limits[which]
         self.surplus[which] = np.maximum(self.surplus[which], _or_nothing(found))
 
     def narrow(self, node: Node, channels: Ints, signs: Floats, slopes: StepSlopes) -> None:
         """Bounds these ends of the input of a pooled `node` with these slopes, and relaxes it again."""
         (source,) = node.inputs
+        if (
+            source.order
+            or not channels.shape == signs.shape == (len(signs),)
+            or not np.isin(channels, range(source.width)).all()
+        ):
+            raise ValueError("these are not channels of a pooled value")
         least = self.region.full_bound(source, end_rows(source, channels, signs), slopes)
         self.region.narrow_to(source, channels, signs, least)
         self.region.visit(node)
