@@ -4,16 +4,14 @@ An element that wins no channel of a max pool has no gradient. So many candidate
 and the ascent starts from those that do something.
 """
 
-from typing import Any
-
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.network.backend import NUMPY
-from setaudit.search.ascent import Ascent
-from setaudit.search.guide import Guide
-from setaudit.search.search import Search
-from setaudit.search.surrogate import BATCH_VALUES, Split, Surrogate, fresh, rows_of_held
+from setaudit.search.ascent import AdaptiveSteps, Ascent, Slope, ascend
+from setaudit.search.goal import ANY
+from setaudit.search.guide import Split, rows_of
+from setaudit.search.moving import BLURS
+from setaudit.search.search import Aim, Search
 
 CANDIDATES = 256
 TOKEN_CANDIDATES = 2048
@@ -25,131 +23,121 @@ _FIRST_STEP = 0.2
 """As a share of the box's sides."""
 
 
-class _Additions:
-    """The surrogate's values for the sets with more elements, without running the old elements again."""
-
-    def __init__(self, search: Search, surrogate: Surrogate, split: Split, which: Ints) -> None:
-        self.search, self.split = search, split
-        self.held = search.verifier.model.held(search.clean)
-        self._place = np.zeros(len(search.clean), dtype=np.int64)
-        batches = list(search.batches(which, surrogate.batch_sizes(search.clean.sizes)))
-        self._place[np.concatenate(batches)] = np.arange(len(which))
-        parts = [
-            split.totals(split.latents(search.stacked(batch), rows_of_held(self.held, batch)))
-            for batch in batches
-        ]
-        self._totals = [np.concatenate(one) for one in zip(*parts, strict=True)]
-
-    def values(self, added: Any, which: Ints, xp: Any = NUMPY) -> Any:
-        latents = self.split.latents(added, rows_of_held(self.held, which, xp), xp)
-        return self._with(self.split.totals(latents, xp), added.shape[1], which, xp)
-
-    def _with(self, totals: list[Any], count: int, which: Ints, xp: Any = NUMPY) -> Any:
-        old = [fresh(total[self._place[which]], xp) for total in self._totals]
-        sizes = fresh((self.search.clean.sizes[which, None] + count).astype(np.float64), xp)
-        return self.split.finish(
-            self.split.joined(old, totals, xp), sizes, rows_of_held(self.held, which, xp), xp
-        )
-
-    def greedy(self, index: int, candidates: Floats, count: int, rank: int) -> Floats:
-        """Each round tries every candidate in all the slots that are left, and keeps the best in some."""
-        split, each = self.split, np.full(len(candidates), index)
-        latents = split.latents(candidates[None], rows_of_held(self.held, each[:1]))
-        chosen: list[int] = []
-        for slots in np.array_split(np.arange(count), min(count, MAX_ROUNDS)):
-            copies = [1 if kind == "max" else count - len(chosen) for kind in split.kinds]
-            totals = [values[0] * times for values, times in zip(latents, copies, strict=True)]
-            if chosen:
-                totals = split.joined(split.totals([values[:, chosen] for values in latents]), totals)
-            damage = self.search.goal.estimate(self._with(totals, count, each), each, np, rank)
-            chosen += [int(np.nan_to_num(damage, nan=-np.inf).argmax())] * len(slots)
-        return candidates[chosen]
-
-
-def add_worst(search: Search, count: int, guide: Guide) -> None:
-    surrogate = guide.surrogate
-    if surrogate is not None and surrogate.split is not None:
-        widest = count * max(node.width for node in surrogate.net.nodes)
-        for which in np.array_split(search.open, 1 + len(search.open) * widest // BATCH_VALUES):
-            if len(which):
-                _through_split(
-                    search, _Additions(search, surrogate, surrogate.split, which), which, count, guide
-                )
+def add_worst(search: Search, count: int) -> None:
+    """Choose greedily where the model splits at its pools, climb, and query unless the split is faithful."""
+    split = search.guide.split
+    if split is not None:
+        search.log.used.add("greedy choice")
+        _through_split(search, split, count)
     else:
-        _through_model(search, count, guide)
-    if guide.queries:
-        _query(search, count, guide.effort.queries)
+        _through_model(search, count)
+    if split is None or not search.guide.smooth:
+        _query(search, count, search.effort.steps if search.guide.smooth else search.effort.queries)
 
 
-def _offer(search: Search, which: Ints, added: Any) -> None:
-    search.offer(
-        which, [np.concatenate([search.clean[index], new]) for index, new in zip(which, added, strict=True)]
-    )
-
-
-def _candidates(search: Search) -> Floats:
-    domain = search.domain
-    if domain.vocabulary is None:
-        return np.vstack([domain.largest, domain.draw(CANDIDATES - 1, search.rng)])
-    return domain.donors[search.rng.permutation(len(domain.donors))[:TOKEN_CANDIDATES]]
-
-
-def _through_split(search: Search, additions: _Additions, which: Ints, count: int, guide: Guide) -> None:
-    for restart in range(guide.effort.restarts):
-        which, candidates = np.intersect1d(which, search.open), _candidates(search)
-        if not len(which):
+def _through_split(search: Search, split: Split, count: int) -> None:
+    if not len(sets := search.open):
+        return
+    parts = [split.totals(split.latents(search.clean[i][None], rows_of(search.held, i[None]))) for i in sets]
+    old = [np.concatenate(one) for one in zip(*parts, strict=True)]
+    domain, sizes = search.domain, search.clean.sizes[sets] + count
+    for restart in range(search.effort.restarts):
+        if not len(rows := np.flatnonzero(np.isin(sets, search.open))):
             return
-        added = np.stack([additions.greedy(index, candidates, count, restart) for index in which.tolist()])
-        if guide.xp is not None and search.domain.vocabulary is None:
-            ascent = Ascent(guide.xp, search.goal, restart, guide.effort.steps)
-            added = _ascend(search, ascent, which, added, lambda new, at: additions.values(new, at, guide.xp))
+        which, totals = sets[rows], [total[rows] for total in old]
+        if domain.vocabulary is None:
+            candidates = np.vstack([domain.largest, domain.draw(CANDIDATES - 1, search.rng)])
+        else:
+            candidates = domain.donors[search.rng.permutation(len(domain.donors))[:TOKEN_CANDIDATES]]
+        rivals = search.rivals(which, restart)
+        added = np.stack(
+            [
+                _greedy(
+                    search, split, index, [total[[row]] for total in totals], candidates, count, rivals[row]
+                )
+                for row, index in enumerate(which.tolist())
+            ]
+        )
+        if domain.vocabulary is None:
+            held = split.held(totals, sizes[rows], rows_of(search.held, which))
+            added = _climbed(Aim(search, split.of_additions, which, held, rivals), added, restart)
         _offer(search, which, added)
 
 
-def _through_model(search: Search, count: int, guide: Guide) -> None:
-    """Elements interact before the pools, or the graph is opaque, so every candidate is replayed."""
-    held = search.verifier.model.held(search.clean)
-
-    def forward(added: Any, which: Ints) -> Any:
-        assert guide.xp is not None
-        return guide.values(
-            guide.xp.concatenate([fresh(search.stacked(which), guide.xp), added], 1), held, which
+def _greedy(
+    search: Search,
+    split: Split,
+    index: int,
+    old: list[Floats],
+    candidates: Floats,
+    count: int,
+    rival: int = ANY,
+) -> Floats:
+    """Each round tries every candidate in all the slots that are left, and keeps the best in some."""
+    each = np.full(len(candidates), index)
+    latents = split.latents(candidates[None], rows_of(search.held, each[:1]))
+    chosen: list[int] = []
+    for slots in np.array_split(np.arange(count), min(count, MAX_ROUNDS)):
+        copies = [1 if kind == "max" else count - len(chosen) for kind in split.kinds]
+        totals = split.joined(old, [values[0] * times for values, times in zip(latents, copies, strict=True)])
+        if chosen:
+            totals = split.joined(split.totals([values[:, chosen] for values in latents]), totals)
+        scores = split.finish(totals, search.clean.sizes[each] + count, rows_of(search.held, each))
+        chosen += [int(np.nan_to_num(search.goal.aim(scores, each, rival)[0], nan=-np.inf).argmax())] * len(
+            slots
         )
+    return candidates[chosen]
 
-    for restart in range(guide.effort.restarts):
-        for _ in range(REPLAYED_CANDIDATES):
-            which = search.open
+
+def _through_model(search: Search, count: int) -> None:
+    """Elements interact before the pools, or the graph is opaque, so every candidate is replayed."""
+    for restart in range(search.effort.restarts):
+        for _, which in search.rounds(REPLAYED_CANDIDATES):
             _offer(search, which, search.domain.draw(len(which), search.rng)[:, None].repeat(count, axis=1))
-        if guide.surrogate is None or guide.xp is None or search.domain.vocabulary is not None:
-            continue
-        ascent = Ascent(guide.xp, search.goal, restart, guide.effort.steps)
-        for which in search.batches(search.open, guide.surrogate.batch_sizes(search.clean.sizes + count)):
-            start = np.stack([_added(search, index, count) for index in which.tolist()])
-            _offer(search, which, _ascend(search, ascent, which, start, forward))
+        for which in search.by_size(search.open) if search.domain.vocabulary is None else ():
+            if (gradients := search.guide.gradients) is not None:
+                aim = Aim(
+                    search, gradients, which, rows_of(search.held, which), search.rivals(which, restart)
+                )
+                start = np.stack([_added(search, index, count) for index in which.tolist()])
+                with search.following_gradients():
+                    _offer(search, which, _climbed(aim, start, restart, search.stacked(which)))
 
 
-def _added(search: Search, index: int, count: int) -> Floats:
-    """The best addition so far, or a random one if none has replayed."""
-    added = search.best[index][len(search.clean[index]) :]
-    return added.copy() if len(added) else search.domain.draw(count, search.rng)
+def _climbed(aim: Aim, start: Floats, restart: int, old: Floats | None = None) -> Floats:
+    """The added elements after a climb. With `old`, the gradients need those elements in front.
 
-
-def _ascend(search: Search, ascent: Ascent, which: Ints, start: Floats, forward: Any) -> Floats:
-    """Copies of one element would move as one, so all but the first start a little apart."""
-    domain = search.domain
+    Copies of one element would move as one, so all but the first start a little apart.
+    """
+    search, domain, count = aim.search, aim.search.domain, start.shape[1]
+    before = start[:, :0] if old is None else old
     units = _FIRST_STEP * (domain.region.high - domain.region.low) * domain.free
     repeated = np.zeros(start.shape[:2], dtype=bool)
     repeated[:, 1:] = (start[:, 1:] == start[:, :-1]).all(axis=2)
     start = domain.into_box(
         start + 0.05 * repeated[..., None] * units * search.rng.standard_normal(start.shape)
     )
-    return ascent.run(
-        which,
-        start,
-        units,
-        lambda new, rows: forward(new, which[rows]),
-        lambda new, rows: domain.into_box(new),
+    aim.blur = BLURS[restart % len(BLURS)]
+    aim.calibrate(np.hstack([before, start]), units)
+
+    def objective(at: Ascent, rows: Ints) -> Slope:
+        slope = aim.at(at, rows, np.hstack([before[rows], at.points[rows]]))
+        return slope._replace(gradients=slope.gradients[:, -count:])
+
+    rule = AdaptiveSteps(start, units, lambda new, rows: domain.into_box(new))
+    return ascend(start, objective, rule, search.effort.steps).best
+
+
+def _offer(search: Search, which: Ints, added: Floats) -> None:
+    search.offer(
+        which, [np.vstack([search.clean[index], new]) for index, new in zip(which, added, strict=True)]
     )
+
+
+def _added(search: Search, index: int, count: int) -> Floats:
+    """The best addition so far, or a random one if none has replayed."""
+    added = search.best[index][len(search.clean[index]) :]
+    return added.copy() if len(added) else search.domain.draw(count, search.rng)
 
 
 def _query(search: Search, count: int, queries: int) -> None:

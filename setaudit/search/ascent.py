@@ -1,74 +1,107 @@
-"""Projected gradient ascent on a batch of point arrays."""
+"""The one gradient ascent, given an objective and a step rule. Each row of a batch climbs on its own."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from setaudit.arrays import Floats, Ints
-from setaudit.model.runtime.differentiable import TorchBackend
-from setaudit.search.goal import Goal
-from setaudit.search.surrogate import fresh
-
-SOFTNESS = (0.03, 0.1, 0.0, 0.3)
-"""How much each restart smooths the gradients of max and ReLU at first. It falls to 0 along the way."""
-_MOMENTUM = 0.6
-_LAST_STEP = 0.03
-_CLEAR = 1e-3
-"""An estimated success ends the ascent only by this much, so that it survives rounding on replay."""
-
-Forward: TypeAlias = Callable[[Any, Ints], Any]
-"""The surrogate's values, from the points of some rows of the batch."""
-Project: TypeAlias = Callable[[Floats, Ints], Floats]
+from setaudit import progress
+from setaudit.arrays import Bools, Floats, Ints
 
 
+class Slope(NamedTuple):
+    """What an objective says of some rows."""
+
+    values: Floats
+    gradients: Floats
+    going: Bools
+    """False for a row that is to stop here."""
+
+
+@dataclass
 class Ascent:
-    """One restart: it decides how soft the gradients are, and which rival class is aimed at."""
+    """The state of a climb: each row's point, and the best point and value that it has met."""
 
-    def __init__(self, xp: TorchBackend, goal: Goal, restart: int, steps: int) -> None:
-        self.xp, self.goal, self.restart, self.steps = xp, goal, restart, steps
-
-    def run(self, which: Ints, start: Floats, units: Floats, forward: Forward, project: Project) -> Floats:
-        """The best points found for sets `which`. The first step moves each point by `units`."""
-        points, best = start.copy(), start.copy()
-        velocity, record = np.zeros_like(start), np.full(len(start), -np.inf)
-        rows = np.arange(len(start))
-        for step in range(self.steps + 1):
-            progress = step / self.steps
-            damage, gradient = self.slope(points[rows], rows, which[rows], forward, progress)
-            improved = rows[damage > record[rows]]
-            best[improved], record[rows] = points[improved], np.fmax(record[rows], damage)
-            velocity[rows] = _MOMENTUM * velocity[rows] + _unit(gradient * units)
-            rows = rows[~self.goal.reached(record[rows] - _CLEAR)]
-            if not len(rows):
-                break
-            points[rows] = project(points[rows] + _LAST_STEP**progress * units * _unit(velocity[rows]), rows)
-        return best
-
-    def slope(
-        self, points: Floats, rows: Ints, which: Ints, forward: Forward, progress: float = 1.0
-    ) -> tuple[Floats, Floats]:
-        """The estimated damage, and the gradient of this restart's aim."""
-        xp = self.xp
-        xp.softness = SOFTNESS[self.restart % len(SOFTNESS)] * max(0.0, 1 - 1.5 * progress)
-        with xp.enable_grad():
-            tensor = fresh(points, xp).requires_grad_()
-            values = forward(tensor, rows)
-            xp.softness = 0.0
-            aim = self.goal.estimate(values, which, xp, self.restart).sum()
-            gradient = xp.autograd.grad(aim, tensor, allow_unused=True)[0] if aim.requires_grad else None
-        with np.errstate(all="ignore"):
-            damage = self.goal.estimate(values.detach().double().numpy(), which, np)
-        if gradient is None:
-            return damage, np.zeros_like(points)
-        return damage, np.nan_to_num(gradient.double().numpy(), posinf=0.0, neginf=0.0)
+    points: Floats
+    best: Floats
+    record: Floats
+    steps: int
+    step: int = 0
 
 
-def _unit(vectors: Floats) -> Floats:
-    norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / np.where(norms > 0, norms, 1.0)
+Objective: TypeAlias = Callable[[Ascent, Ints], Slope]
+StepRule: TypeAlias = Callable[[Ascent, Ints, Slope], Floats]
+"""Gives the next points of these rows."""
+Project: TypeAlias = Callable[[Floats, Ints], Floats]
+"""Draws the points of these rows back to where they may be."""
 
 
-def random_steps(shape: tuple[int, ...], free: np.ndarray, rng: np.random.Generator) -> Floats:
+def ascend(start: Floats, objective: Objective, rule: StepRule, steps: int) -> Ascent:
+    """Take up to `steps` steps, or fewer at a time limit. On a plateau the latest point is the best."""
+    at = Ascent(start.copy(), start.copy(), np.full(len(start), -np.inf), steps)
+    rows = np.arange(len(start))
+    while len(rows):
+        slope = objective(at, rows)
+        better = slope.values >= at.record[rows]
+        at.best[rows[better]], at.record[rows[better]] = at.points[rows[better]], slope.values[better]
+        if at.step == steps or not progress.time_left():
+            break
+        if len(rows := rows[slope.going]):
+            at.points[rows] = rule(at, rows, Slope(*(part[slope.going] for part in slope)))
+        at.step += 1
+    return at
+
+
+class AdaptiveSteps:
+    """Moves every element equally far, with momentum. A row that stops gaining halves its step, as in APGD.
+
+    The first step has length `units`, in each feature.
+    """
+
+    CHECKS = (0.1, 0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)
+    """The shares of the climb after which progress is checked."""
+    MOMENTUM = 0.6
+
+    def __init__(self, start: Floats, units: Floats, project: Project) -> None:
+        self.units, self.project = units, project
+        self._velocity, self._sizes = np.zeros_like(start), np.ones(len(start))
+        self._last, self._gains, self._checked = np.full(len(start), np.inf), np.zeros(len(start)), 0
+
+    def __call__(self, at: Ascent, rows: Ints, slope: Slope) -> Floats:
+        self._gains[rows] += slope.values > self._last[rows]
+        self._last[rows] = slope.values
+        if (since := at.step - self._checked) > 1 and at.step in np.ceil(at.steps * np.array(self.CHECKS)):
+            self._sizes[rows[self._gains[rows] <= 0.75 * since]] /= 2
+            self._gains[:], self._checked = 0, at.step
+        self._velocity[rows] = self.MOMENTUM * self._velocity[rows] + unit(slope.gradients * self.units)
+        steps = self._sizes[rows, None, None] * self.units * unit(self._velocity[rows])
+        return self.project(at.points[rows] + steps, rows)
+
+
+class AdamSteps:
+    """Adam, with one scale for each element. Step `k` has about the length `rates[k] * units`."""
+
+    def __init__(self, rates: Floats, units: Floats, project: Callable[[Floats], Floats]) -> None:
+        self.rates, self.units, self.project = rates, units, project
+        self._mean: Any = 0.0
+        self._square: Any = 0.0
+
+    def __call__(self, at: Ascent, rows: Ints, slope: Slope) -> Floats:
+        scaled = slope.gradients / (np.abs(slope.gradients).max(axis=(1, 2), keepdims=True) + 1e-30)
+        self._mean = 0.8 * self._mean + 0.2 * scaled
+        self._square = 0.95 * self._square + 0.05 * (scaled * scaled).mean(axis=2, keepdims=True)
+        spread = np.sqrt(self._square / (1 - 0.95 ** (at.step + 1))) + 1e-6
+        update = self._mean / (1 - 0.8 ** (at.step + 1)) / spread
+        return self.project(at.points + self.rates[at.step] * self.units * update)
+
+
+def unit(vectors: Any) -> Floats:
+    """Each vector along the last axis at length 1, or 0 if it is 0."""
+    vectors = vectors.astype(np.float64, copy=False)
+    return vectors / (np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None] + 1e-300)
+
+
+def random_steps(shape: tuple[int, ...], free: Any, rng: np.random.Generator) -> Floats:
     """Unit vectors in uniformly random directions among the free features."""
-    return _unit(rng.standard_normal(shape) * free)
+    return unit(rng.standard_normal(shape) * free)

@@ -10,9 +10,9 @@ from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.search.adding import add_worst
 from setaudit.search.dropping import drop_worst
-from setaudit.search.guide import Guide
-from setaudit.search.pgd import pgd
+from setaudit.search.moving import pgd
 from setaudit.search.search import Search
+from setaudit.search.turning import rotate_worst
 from setaudit.threats import blind
 from setaudit.threats.domain import Domain
 from setaudit.threats.threat import Edit, Move, Reorder, Rigid, Threat
@@ -20,11 +20,13 @@ from setaudit.threats.threat import Edit, Move, Reorder, Rigid, Threat
 
 @dataclass(frozen=True)
 class Attack:
+    """What an attack takes, the threat that it keeps to, and how it proposes changed sets."""
+
     takes: Literal["eps", "count", None]
     budget: Callable[[Any, Domain], Threat]
     propose: blind.Proposer
     """A worst-case search starts from these proposals, so it is never weaker than they are."""
-    search: Callable[[Search, Any, Guide], None] | None = None
+    search: Callable[[Search, Any], None] | None = None
     random: bool = True
     stream: str = ""
     """The attack whose random draws this one shares."""
@@ -52,5 +54,8 @@ CATALOGUE: dict[str, Attack] = {
     "add-worst": Attack("count", lambda count, domain: Edit(added=count), blind.add, add_worst, random=False),
     "drop-worst": Attack(
         "count", lambda count, domain: Edit(dropped=count), blind.drop, drop_worst, stream="drop"
+    ),
+    "rotate-worst": Attack(
+        None, lambda _, domain: Rigid(True, domain.angle), blind.rotate, rotate_worst, stream="rotate"
     ),
 }

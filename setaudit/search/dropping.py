@@ -3,28 +3,27 @@
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.search.ascent import Ascent
-from setaudit.search.guide import Guide
-from setaudit.search.search import Search
-from setaudit.search.surrogate import Split, rows_of_held
+from setaudit.search.guide import Split, rows_of
+from setaudit.search.search import Aim, Search
 from setaudit.threats.threat import Edit, survivors
 
 MAX_ROUNDS = 16
 """The greedy choice removes the elements in at most this many rounds."""
 
 
-def drop_worst(search: Search, count: int, guide: Guide) -> None:
-    split = guide.surrogate and guide.surrogate.split
-    if split:
-        held = search.verifier.model.held(search.clean)
-        for restart in range(guide.effort.restarts if search.goal.task.classifies else 1):
+def drop_worst(search: Search, count: int) -> None:
+    """Choose greedily where the model splits at its pools, and query unless the split is faithful."""
+    split, effort = search.guide.split, search.effort
+    if split is not None:
+        search.log.used.add("greedy choice")
+        for restart in range(effort.restarts if search.goal.output.classifies else 1):
             which = search.open
-            found = [_greedy(search, split, held, index, count, restart) for index in which.tolist()]
-            search.offer(which, found)
+            aims = zip(which.tolist(), search.rivals(which, restart).tolist(), strict=True)
+            search.offer(which, [_greedy(search, split, index, count, rival) for index, rival in aims])
     else:
-        _through_model(search, count, guide)
-    if guide.queries or not split:
-        _query(search, guide.effort.queries if guide.queries else guide.effort.steps)
+        _through_model(search, count)
+    if split is None or not search.guide.smooth:
+        _query(search, effort.steps if search.guide.smooth else effort.queries)
 
 
 def _rounds(size: int, count: int) -> list[int]:
@@ -33,19 +32,17 @@ def _rounds(size: int, count: int) -> list[int]:
     return [len(part) for part in np.array_split(np.arange(count), min(count, MAX_ROUNDS))]
 
 
-def _greedy(
-    search: Search, split: Split, held: dict[str, Floats], index: int, count: int, rank: int
-) -> Floats:
+def _greedy(search: Search, split: Split, index: int, count: int, rival: int) -> Floats:
     points = search.clean[index]
-    latents = [values[0] for values in split.latents(points[None], rows_of_held(held, np.array([index])))]
+    latents = [values[0] for values in split.latents(points[None], rows_of(search.held, np.array([index])))]
     kept = np.arange(len(points))
     for step in _rounds(len(points), count):
         now = [values[kept] for values in latents]
         tried = _critical(split, now, step)
         totals = [_without_each(kind, values, tried) for kind, values in zip(split.kinds, now, strict=True)]
         each = np.full(len(tried), index)
-        values = split.finish(totals, np.full((len(tried), 1), len(kept) - 1.0), rows_of_held(held, each))
-        damage = np.nan_to_num(search.goal.estimate(values, each, np, rank), nan=-np.inf)
+        values = split.finish(totals, np.full(len(tried), len(kept) - 1), rows_of(search.held, each))
+        damage = np.nan_to_num(search.goal.aim(values, each, rival)[0], nan=-np.inf)
         kept = np.delete(kept, tried[np.argsort(-damage, kind="stable")[:step]])
     return points[kept]
 
@@ -67,20 +64,18 @@ def _without_each(kind: str, values: Floats, tried: Ints) -> Floats:
     return np.where(values[tried] == first, second, first)
 
 
-def _through_model(search: Search, count: int, guide: Guide) -> None:
+def _through_model(search: Search, count: int) -> None:
     """Rank the elements once, by replaying the set without each of the likeliest ones."""
-    which, one_less = (
-        search.open,
-        Search(search.verifier, search.clean, search.goal, Edit(dropped=1), search.rng),
-    )
+    one_less = Search(search.verifier, search.clean, search.goal, Edit(dropped=1), search.rng, search.log)
+    which = search.open
     which = which[one_less.possible[which]]
     if not len(which):
         return
-    orders = dict(zip(which.tolist(), _likeliest(search, which, guide), strict=True))
+    orders = dict(zip(which.tolist(), _likeliest(search, which), strict=True))
     _offer(search, which, orders, count)
-    most = guide.effort.queries if guide.queries else guide.effort.steps
+    most = search.effort.steps if search.guide.smooth else search.effort.queries
     damage = np.full((len(search.clean), min(most, int(search.clean.sizes[which].max()))), -np.inf)
-    for place in range(damage.shape[1]):
+    for place, _ in search.rounds(damage.shape[1]):
         having = which[search.clean.sizes[which] > place]
         without = [np.delete(search.clean[index], orders[index][place], axis=0) for index in having.tolist()]
         damage[having, place] = one_less.offer(having, without)
@@ -95,18 +90,18 @@ def _offer(search: Search, which: Ints, orders: dict[int, Ints], count: int) -> 
     search.offer(which, [np.delete(one, order[: min(count, len(one) - 1)], axis=0) for one, order in sets])
 
 
-def _likeliest(search: Search, which: Ints, guide: Guide) -> list[Ints]:
+def _likeliest(search: Search, which: Ints) -> list[Ints]:
     """Each set's elements, first those that a move to the centre would hurt most, or else the outermost."""
     offsets = {index: search.clean[index].mean(axis=0) - search.clean[index] for index in which.tolist()}
     merits = {index: np.linalg.norm(offset, axis=1) for index, offset in offsets.items()}
-    if guide.surrogate is not None and guide.xp is not None and search.goal.task.classifies:
-        held, ascent = search.verifier.model.held(search.clean), Ascent(guide.xp, search.goal, 0, 1)
-        for batch in search.batches(which, guide.surrogate.batch_sizes(search.clean.sizes)):
-            _, slopes = ascent.slope(
-                search.stacked(batch), batch, batch, lambda x, at: guide.values(x, held, at)
-            )
-            for index, slope in zip(batch.tolist(), slopes, strict=True):
-                merits[index] = (slope * offsets[index]).sum(axis=1)
+    for group in search.by_size(which) if search.goal.output.classifies else ():
+        if (gradients := search.guide.gradients) is not None:
+            with search.following_gradients():
+                aim = Aim(search, gradients, group, rows_of(search.held, group))
+                slopes = aim.slope(search.stacked(group), np.arange(len(group))).gradients
+                merits |= {
+                    i: (one * offsets[i]).sum(axis=1) for i, one in zip(group.tolist(), slopes, strict=True)
+                }
     return [np.argsort(-merits[index], kind="stable") for index in which.tolist()]
 
 

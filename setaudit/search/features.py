@@ -11,7 +11,8 @@ import numpy as np
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
-from setaudit.threats.domain import Box, Domain
+from setaudit.network.interval import Interval
+from setaudit.threats.domain import Domain
 from setaudit.threats.motions import coordinate_columns
 from setaudit.threats.vocabulary import Vocabulary
 
@@ -45,7 +46,7 @@ def domain_for(
     units[list(frozen)] = 0
     found: list[tuple[str, tuple[int, ...]]] = []
     if sets.tokens is None:
-        found = [("id", (column,)) for column in getattr(model, "id_features", ()) if units[column]]
+        found = [(kind, (one,)) for one, kind in model.discrete.items() if kind != "integer" and units[one]]
         units[[column for _, (column,) in found]] = 0
         columns = [one for one in np.flatnonzero(units).tolist() if not (coordinates and one in positions)]
         seen = [] if listed else categories(elements, columns)
@@ -53,7 +54,7 @@ def domain_for(
             units[held], found = 0, found + seen
     if not (free := units > 0).any():
         raise InputError("Every feature is frozen or has scale 0. Leave one free in --freeze and --scale.")
-    box = stated.box and Box(
+    box = stated.box and Interval(
         np.where(free, stated.box.low, elements.min(axis=0)),
         np.where(free, stated.box.high, elements.max(axis=0)),
     )

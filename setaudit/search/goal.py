@@ -1,51 +1,35 @@
-"""What an output means, and what an attacker wants of it."""
+"""What an attacker wants of an output: the objective of every search."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
 
 import numpy as np
 
 from setaudit.arrays import Bools, Floats, Ints
+from setaudit.model.output import Output
 
-Kind = Literal["classification", "regression", "embedding"]
-
-NO_CLASS = -1
-"""The prediction of an output that is not finite."""
-_FAR = 1e30
-
-
-@dataclass(frozen=True)
-class Task:
-    kind: Kind
-    squashing: str | None = None
-
-    @property
-    def classifies(self) -> bool:
-        return self.kind == "classification"
-
-    def scores(self, outputs: Floats) -> Floats:
-        """One score for each class. A single logit or probability stands for two classes."""
-        if outputs.shape[1] == 1:
-            return np.hstack([np.zeros_like(outputs), outputs - (0.5 if self.squashing == "sigmoid" else 0)])
-        return np.log(np.maximum(outputs, 1e-300)) if self.squashing == "softmax" else outputs
-
-    def predictions(self, outputs: Floats) -> Ints:
-        return np.where(np.isfinite(outputs).all(axis=1), self.scores(outputs).argmax(axis=1), NO_CLASS)
+ANY = -1
+"""In place of a rival class: whichever leads."""
+_CLEAR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Goal:
     """Change each set's prediction to a wrong class, or else move its output as far as possible."""
 
-    task: Task
+    output: Output
     clean: Floats
     """The outputs before the attack."""
     labels: Ints | None = None
+    targets: Floats | None = None
+    """Move the output away from these, and not from `clean`."""
+    push: bool = False
+    """Go on after the prediction has changed, as a figure that ranks the sets needs."""
 
     @cached_property
     def predictions(self) -> Ints:
-        return self.task.predictions(self.clean)
+        """The classes before the attack."""
+        return self.output.predictions(self.clean)
 
     @cached_property
     def protected(self) -> Bools:
@@ -56,39 +40,59 @@ class Goal:
             return predicted
         return (classes == self.labels[:, None]) | (predicted & (len(classes) > 2))
 
+    @property
+    def has_boundary(self) -> bool:
+        """Whether the search on a set ends where its `aim` reaches 0, so that the gap to that is known."""
+        plain = self.clean.shape[1] > 1 and self.output.threshold is None
+        return self.output.classifies and plain and not self.push
+
     def damage(self, outputs: Floats, which: Ints) -> Floats:
         """How well the attack did on sets `which`. For a classifier, it is positive once it has succeeded."""
         finite = np.asarray(np.isfinite(outputs).all(axis=1))
         outputs = np.where(finite[:, None], outputs, 0.0)
-        if not self.task.classifies:
-            return np.where(finite, np.linalg.norm(outputs - self.clean[which], axis=1), np.inf)
-        predictions = self.task.predictions(outputs)
-        damage = self.estimate(self.task.scores(outputs), which, np)
+        if not self.output.classifies:
+            return np.where(finite, self.aim(outputs, which)[0], np.inf)
+        predictions = self.output.predictions(outputs)
+        damage = self._lead(self.output.scores(outputs), which, ANY)[0]
         damage[(damage == 0) & ~self.protected[which, predictions]] = np.finfo(np.float64).tiny
         if self.labels is not None:
             damage[(predictions == self.labels[which]) & (predictions != self.predictions[which])] = -np.inf
         return np.where(finite, damage, np.inf)
 
-    def estimate(self, values: Any, which: Ints, xp: Any, rank: int = 0) -> Any:
-        """The damage, from class scores or other outputs in any backend.
-
-        With `rank`, only the rival class that had that rank before the attack counts.
-        """
-        constant = getattr(xp, "constant", np.asarray)
-        if not self.task.classifies:
-            return xp.sqrt(
-                ((values - constant(self.clean[which].ravel()).reshape(values.shape)) ** 2).sum(-1)
-            )
-        protected, rivals = self.protected[which], ~self.protected[which]
-        if rank:
-            ranked = np.argsort(np.where(protected, np.inf, -self.task.scores(self.clean[which])), axis=1)
-            aim = ranked[np.arange(len(which)), (rank - 1) % rivals.sum(axis=1)]
-            rivals = np.arange(rivals.shape[1]) == aim[:, None]
-        best = [
-            xp.amax(values + constant(np.where(mask, 0.0, -_FAR).ravel()).reshape(values.shape), -1)
-            for mask in (rivals, protected)
-        ]
-        return best[0] - best[1]
-
     def reached(self, damage: Floats) -> Bools:
-        return damage > 0 if self.task.classifies else damage == np.inf
+        """Whether there is nothing left to gain."""
+        return damage > 0 if self.output.classifies and not self.push else damage == np.inf
+
+    def succeeded(self, outputs: Floats, which: Ints) -> Bools:
+        """Whether estimated outputs reach the goal, by enough to survive rounding on replay."""
+        return self.reached(self.damage(outputs, which) - _CLEAR)
+
+    def aim(self, scores: Floats, which: Ints, rivals: Ints | int = ANY) -> tuple[Floats, Floats]:
+        """What a search maximises, and its gradient in `scores`, which may lie behind the output."""
+        if not self.output.classifies:
+            errors = scores - (self.clean if self.targets is None else self.targets)[which]
+            sizes = np.linalg.norm(errors, axis=1)
+            return sizes, np.where(sizes[:, None] > 0, errors / np.maximum(sizes, 1e-300)[:, None], 1.0)
+        if scores.shape[1] > 1:
+            return self._lead(scores, which, rivals)
+        lead, weights = self._lead(np.hstack([np.zeros_like(scores), scores]), which, rivals)
+        return lead, weights[:, 1:]
+
+    def rivals(self, which: Ints, most: int) -> Ints:
+        """For each set, the classes that would be a success, the likeliest first. `ANY` fills a short row."""
+        if not self.output.classifies or self.protected.shape[1] <= 2:
+            return np.full((len(which), 1), ANY)
+        protected = self.protected[which]
+        ranked = np.lexsort([-self.output.scores(self.clean[which]), protected], axis=1)
+        ranked = ranked[:, : min(most, protected.shape[1] - 1)]
+        return np.where(np.take_along_axis(protected, ranked, axis=1), ANY, ranked)
+
+    def _lead(self, scores: Floats, which: Ints, rivals: Ints | int) -> tuple[Floats, Floats]:
+        """The rival's score less the best protected one."""
+        protected, rows = self.protected[which], np.arange(len(which))
+        scores = np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
+        rival = np.where(rivals == ANY, np.where(protected, -np.inf, scores).argmax(axis=1), rivals)
+        own = np.where(protected, scores, -np.inf).argmax(axis=1)
+        weights = np.zeros(scores.shape)
+        weights[rows, rival], weights[rows, own] = 1, -1
+        return scores[rows, rival] - scores[rows, own], weights

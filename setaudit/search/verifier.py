@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,30 +31,34 @@ class Replay:
 
 @dataclass(frozen=True, eq=False)
 class Verifier:
+    """Checks and runs what attacks propose."""
+
     model: Model
     domain: Domain
 
-    @property
-    def space(self) -> Domain:  # TEMPORARY
-        return self.domain
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether two runs on one set differ."""
+        return any(check.name == "repeatable" and check.status == "fail" for check in self.model.checks)
 
-    def replay(self, clean: SetCollection, proposals: Sequence[Floats], budget: Threat) -> Replay:
+    def replay(self, clean: SetCollection, proposals: Sequence[Floats], threat: Threat) -> Replay:
         """`clean` holds vectors that are already rounded to the model's input type."""
-        after, applied = budget.enforce(clean, clean.with_sets(proposals), self.domain)
-        applied &= self.can_run(clean, budget)
+        after, applied = threat.enforce(clean, clean.with_sets(proposals), self.domain)
+        applied &= self.can_run(clean, threat)
         after = _mixed(after, clean, applied)
         if self.model.structure.derived_mask:
             applied &= self.model.covers(after) | ~self.model.covers(clean)
             after = _mixed(after, clean, applied)
         return Replay(after, self.run(after), applied)
 
-    def can_run(self, sets: SetCollection, budget: Threat) -> Bools:
+    def can_run(self, sets: SetCollection, threat: Threat) -> Bools:
         """Whether the budget applies to each set, and the model takes the size that it leads to."""
         sizes, which = np.unique(sets.sizes, return_inverse=True)
-        after = [budget.size_after(size) for size in sizes.tolist()]
+        after = [threat.size_after(size) for size in sizes.tolist()]
         return np.array([size > 0 and self.model.refusal(size) is None for size in after])[which]
 
     def run(self, sets: SetCollection) -> Floats:
+        """The native outputs, with no progress bar."""
         vocabulary = self.domain.vocabulary if self.domain.discrete else None
         with progress.listening(lambda label, total: nullcontext(lambda steps: None)):
             return self.model.run(vocabulary.encode(sets) if vocabulary else sets)

@@ -7,21 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from setaudit.arrays import Bools, Floats
+from setaudit.network.interval import Interval
 from setaudit.threats.vocabulary import Vocabulary
 
+Box = Interval  # TEMPORARY
 RETREATS = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
 """Shares by which a value is drawn back, one after another, until it is still in range after rounding."""
-
-
-@dataclass(frozen=True, eq=False)
-class Box:
-    """A range for each feature."""
-
-    low: Floats
-    high: Floats
-
-    def contains(self, elements: Floats) -> bool:
-        return bool(np.all((elements >= self.low) & (elements <= self.high)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +23,7 @@ class Domain:
     """Sets have exactly this many elements."""
     max_size: int | None = None
     """Sets have at most this many elements."""
-    box: Box | None = None
+    box: Interval | None = None
     scale: Floats = field(default_factory=lambda: np.ones(1))
     """The unit of a move in each feature; 0 for a frozen one."""
     elements: Floats = field(default_factory=lambda: np.zeros((0, 1)), repr=False)
@@ -56,9 +47,9 @@ class Domain:
         return self.box is not None
 
     @cached_property
-    def region(self) -> Box:
+    def region(self) -> Interval:
         """Where new elements lie: the box, or else the range of the data."""
-        return self.box or Box(self.elements.min(axis=0), self.elements.max(axis=0))
+        return self.box or Interval(self.elements.min(axis=0), self.elements.max(axis=0))
 
     @cached_property
     def free(self) -> Bools:

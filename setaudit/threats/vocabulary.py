@@ -14,6 +14,8 @@ _BLOCK_VALUES = 1 << 22
 
 
 class Vocabulary:
+    """The vectors of the tokens in `sets`, and which lie near which."""
+
     def __init__(self, sets: SetCollection) -> None:
         assert sets.tokens is not None
         self.table, self.ids = sets.rows, np.unique(sets.tokens)
@@ -28,6 +30,10 @@ class Vocabulary:
         positions = self._order[np.searchsorted(self._cuts, rows @ self._direction)]
         return positions, (self.vectors[positions] == rows).all(axis=1)
 
+    def ids_of(self, rows: Floats) -> Ints:
+        """The id of each row, which must be a token's vector."""
+        return self.ids[self._order[np.searchsorted(self._cuts, rows @ self._direction)]]
+
     def encode(self, sets: SetCollection) -> SetCollection:
         """The sets as token ids, if every element is a token."""
         positions, found = self.find(sets.rows)
@@ -40,6 +46,17 @@ class Vocabulary:
         within = (distances[positions] <= radius).sum(axis=1)
         chosen = others[positions, (rng.random(len(rows)) * within).astype(np.int64)]
         return self.vectors[np.where(within > 0, chosen, positions)]
+
+    def toward(self, rows: Floats, directions: Floats, radius: float) -> Floats:
+        """Each token replaced by the one within `radius` that lies furthest in its direction."""
+        positions, _ = self.find(rows)
+        chosen, gains = positions.copy(), np.einsum("ij,ij->i", rows, directions)
+        for others, distances in zip(*(table[positions].T for table in self._neighbours), strict=True):
+            near = np.flatnonzero(distances <= radius)
+            gain = np.einsum("ij,ij->i", self.vectors[others[near]], directions[near])
+            better = gain > gains[near]
+            chosen[near[better]], gains[near[better]] = others[near[better]], gain[better]
+        return self.vectors[chosen]
 
     @property
     def spacing(self) -> float:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from setaudit.network.evaluate import evaluate
-from setaudit.search.witness.gradients import Differentiable, takes_multiplicities
+from setaudit.search.witness.climber import WeightedNet, takes_multiplicities
 from tests.support.bounds import LAYERS, POOLS, concat, elements, net_of, pairs, pool
 
 
@@ -12,7 +12,7 @@ def check_gradient(output, counts, rng):
     sets, move = rng.normal(size=(2, 2, len(counts), 2))
     direction = rng.normal(size=(2, output.width))
     ahead, behind = (evaluate(net, np.repeat(sets + step * move, counts, axis=1)) for step in (1e-6, -1e-6))
-    subject = Differentiable(net, counts, {}, np.float64)
+    subject = WeightedNet(net, counts, {}, np.float64)
     values = subject.forward(sets)
     assert subject.output(values) == pytest.approx(ahead, abs=1e-3, rel=1e-3)
     expected = ((ahead - behind) * direction).sum(axis=1) / 2e-6

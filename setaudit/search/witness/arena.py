@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from setaudit.arrays import Floats, Ints
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.data.collection import SetCollection
 from setaudit.model.runtime.model import Model
-from setaudit.threats.domain import Box
+from setaudit.network.interval import Interval
 
 _USUAL_SIZES = (32, 16, 8, 64)
 
@@ -26,7 +26,7 @@ class Pair:
 
 
 @dataclass(frozen=True, eq=False)
-class Move:
+class Displacement:
     """A set, and a direction for each of its elements."""
 
     start: Floats
@@ -43,14 +43,18 @@ class Move:
 
 
 class Arena:
-    def __init__(self, model: Model, box: Box | None, data: SetCollection | None = None) -> None:
+    """A model with the box and the data that a witness may come from."""
+
+    def __init__(self, model: Model, box: Interval | None, data: SetCollection | None = None) -> None:
         self.model, self.box, self.data = model, box, data
 
     @cached_property
     def context(self) -> Mapping[str, Floats]:
+        """That of the data's first set."""
         return {} if self.data is None else self.context_of(self.data, 0)
 
     def context_of(self, sets: SetCollection, index: int) -> Mapping[str, Floats]:
+        """The context inputs of one set."""
         return {name: values[0] for name, values in self.model.held(sets.take([index])).items()}
 
     @cached_property
@@ -69,18 +73,40 @@ class Arena:
         return {(table[token] + 0.0).tobytes(): token for token in self.tokens.tolist()}
 
     @cached_property
-    def region(self) -> Box:
+    def region(self) -> Interval:
         """Where elements are drawn: the box, or else the range of the data, or else [-1, 1]."""
         if self.box is not None:
             return self.box
         if self.data is not None and np.ptp(elements := self.data.elements, axis=0).any():
-            return Box(elements.min(axis=0), elements.max(axis=0))
-        return Box(-np.ones(self.model.dim), np.ones(self.model.dim))
+            return Interval(elements.min(axis=0), elements.max(axis=0))
+        return Interval(-np.ones(self.model.dim), np.ones(self.model.dim))
 
-    @property
+    @cached_property
+    def ids(self) -> dict[int, tuple[float, float]]:
+        """The features that index a table, each with the range of the ids that are sure to run."""
+        model, box = self.model, self.box
+        found = {one: (0.0, 1.0) for one, kind in model.discrete.items() if kind == "id"}
+        found |= {one: (0.0, rows - 1.0) for one, rows in model.structure.ids.items()}
+        for one, (low, high) in found.items():
+            if self.data is not None:
+                low, high = (
+                    min(low, self.data.elements[:, one].min()),
+                    max(high, self.data.elements[:, one].max()),
+                )
+            if box is not None:
+                low, high = max(low, np.ceil(box.low[one])), min(high, np.floor(box.high[one]))
+            found[one] = low, high
+        return found
+
+    @cached_property
     def extent(self) -> Floats:
-        """Half the region's length along each feature."""
-        return (self.region.high - self.region.low) / 2
+        """Half the region's length along each feature, and 0 for an id."""
+        return np.where(np.isin(np.arange(self.model.dim), list(self.ids)), 0.0, self.region.radius)
+
+    @cached_property
+    def free(self) -> Bools:
+        """The features along which an element can move a little."""
+        return self.extent > 0 if self.box else ~np.isin(np.arange(self.model.dim), list(self.ids))
 
     @property
     def scale(self) -> float:
@@ -89,7 +115,9 @@ class Arena:
 
     @property
     def is_empty(self) -> bool:
-        return self.tokens is not None and not len(self.tokens)
+        """Whether the box holds no valid token or id."""
+        no_id = any(low > high for low, high in self.ids.values())
+        return no_id or (self.tokens is not None and not len(self.tokens))
 
     def usual_size(self, smallest: int, largest: float) -> int | None:
         """A size in this range that the model runs, like the data's if possible."""
@@ -98,16 +126,22 @@ class Arena:
         return next((size for size in wanted if self.runs(size)), None)
 
     def runs(self, size: int) -> bool:
+        """Whether the model takes sets of this size."""
         return self.model.refusal(size) is None
 
     def clip(self, elements: Floats) -> Floats:
-        return elements if self.box is None else np.clip(elements, self.box.low, self.box.high)
+        """The nearest elements that lie in the box and have valid ids."""
+        if self.box is not None or self.ids:
+            elements = np.clip(elements, self.box.low, self.box.high) if self.box else elements.copy()
+        for feature, (low, high) in self.ids.items():
+            elements[..., feature] = np.clip(np.rint(elements[..., feature]), low, high)
+        return elements
 
     def uniform(self, rng: np.random.Generator, *shape: int) -> Floats:
         """Elements from all over the region, or any real tokens."""
         if self.tokens is not None and self.model.table is not None:
             return self.model.table[rng.choice(self.tokens, shape)]
-        return rng.uniform(self.region.low, self.region.high, (*shape, self.model.dim))
+        return self.clip(rng.uniform(self.region.low, self.region.high, (*shape, self.model.dim)))
 
     def typical(self, rng: np.random.Generator, size: int) -> Floats:
         """Elements of one of the data's sets, or uniform ones without data."""
@@ -117,14 +151,13 @@ class Arena:
         return self.clip(elements[np.resize(rng.permutation(len(elements)), size)])
 
     def admits(self, elements: Floats) -> bool:
+        """Whether a witness may hold this set."""
         if elements.ndim != 2 or elements.shape[1] != self.model.dim or not np.isfinite(elements).all():
             return False
         if self.tokens is not None and any((row + 0.0).tobytes() not in self._token_ids for row in elements):
             return False
         return (
-            len(elements) > 0
-            and (self.box is None or self.box.contains(elements))
-            and self.runs(len(elements))
+            len(elements) > 0 and np.array_equal(self.clip(elements), elements) and self.runs(len(elements))
         )
 
     def collection(self, sets: Sequence[Floats], context: Mapping[str, Floats]) -> SetCollection:

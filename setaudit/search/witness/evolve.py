@@ -5,17 +5,16 @@ stages with more and more distinct elements. It then returns to the stages that 
 steps in double precision, which fit into thin linear regions. Step counts set the effort, not the clock.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from setaudit import progress
-from setaudit.arrays import Ints
+from setaudit.arrays import Floats, Ints
 from setaudit.network.network import SetNet
-from setaudit.search.witness.arena import Arena, Move
-from setaudit.search.witness.ascent import Candidates, Climber, climber_for
-from setaudit.search.witness.gradients import takes_multiplicities, work
-from setaudit.search.witness.starts import fresh_sets, log_uniform, mutated_sets
+from setaudit.search.witness.arena import Arena, Displacement
+from setaudit.search.witness.climber import Climber, Population, climber_for, takes_multiplicities, work
 
 _USUAL_WORK, _MOST_WORK = 3e6, 5e7
 """Of one step of a generation. Large networks get more, so that a generation still has several sets."""
@@ -70,12 +69,12 @@ class _Stage:
     climber: Climber
     population: int
     steps: int
-    elite: Candidates
+    elite: Population
 
 
 def evolved_moves(
     arena: Arena, net: SetNet, size: int, together: bool, seed: int, effort: float
-) -> list[Move]:
+) -> list[Displacement]:
     """The best moves found. `together` moves every element, as the Hausdorff distance allows."""
     schedule = _ALL_MOVE if together else _ONE_MOVES
     rng, plan = np.random.default_rng([seed, together]), _multiplicities(net, size, schedule)
@@ -138,7 +137,7 @@ def _begin(
     return _Stage(climber, population, steps, _varied(climber.settled(found, 3)))
 
 
-def _inherited(stage: _Stage, counts: Ints) -> Candidates:
+def _inherited(stage: _Stage, counts: Ints) -> Population:
     """The stage's best sets, with their repeated elements shared out as in `counts`."""
     owners = np.repeat(np.arange(len(stage.climber.net.counts)), stage.climber.net.counts)
     index = owners[np.cumsum(counts) - 1 - counts // 2]
@@ -160,8 +159,37 @@ def _breed(stage: _Stage, mood: _Mood, rng: np.random.Generator) -> None:
     stage.elite = _varied(stage.elite.joined(found.or_better(climber.settled(found, 2))))
 
 
-def _varied(found: Candidates) -> Candidates:
+def _varied(found: Population) -> Population:
     """The best few, passing over those whose ratio all but repeats a better one's."""
     ranked = found.best(len(found.ratios))
     _, first = np.unique(np.round(300 * np.log(ranked.ratios + 1e-300)), return_index=True)
     return ranked.take(np.sort(first)[:_KEPT])
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def fresh_sets(arena: Arena, count: int, size: int, rng: np.random.Generator) -> Floats:
+    """Uniform clouds, samples of the data, tight clusters, and clouds pushed outwards or to the walls."""
+    sets = arena.uniform(rng, count, size)
+    middle = arena.region.low + arena.extent
+    for index, kind in enumerate(rng.integers(4, size=count)):
+        if kind == 1:
+            sets[index] = arena.typical(rng, size)
+        elif kind == 2:
+            sets[index] += (1 - log_uniform(rng, 0.02, 0.5)) * (sets[index, 0] - sets[index])
+        elif kind == 3:
+            sets[index] = middle + (sets[index] - middle) * log_uniform(rng, 1, 10)
+    return arena.clip(sets)
+
+
+def mutated_sets(arena: Arena, sets: Floats, strength: float, rng: np.random.Generator) -> Floats:
+    """Each set is shaken by its own amount, and some have a few elements drawn anew or copied."""
+    count, size, _ = sets.shape
+    shake = strength * rng.random((count, 1, 1)) ** 2
+    sets = sets + shake * arena.extent * rng.normal(size=sets.shape)
+    redrawn = rng.random((count, size, 1)) < rng.choice([0, 1 / size, strength], (count, 1, 1))
+    copies = np.take_along_axis(sets, rng.integers(size, size=(count, size, 1)), axis=1)
+    others = np.where(rng.random((count, 1, 1)) < 0.5, copies, arena.uniform(rng, count, size))
+    return arena.clip(np.where(redrawn, others, sets))

@@ -8,13 +8,11 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
+from setaudit.distances.metric import Metric
 from setaudit.distances.single import set_distance
-from setaudit.network.backend import NUMPY
-from setaudit.network.evaluate import Run, evaluate_nodes
-from setaudit.search.witness.arena import Arena, Move, Pair
+from setaudit.model.rounding import in_float64
+from setaudit.search.witness.arena import Arena, Displacement, Pair
 
-_FLOAT64_ROUNDING = 2.0**-47
-"""Allowed error of a float64 output, relative to the largest value that it is computed from."""
 _NEARLY = 0.9995
 """A longer step is easier to replay, so it wins when its ratio is this close to the best."""
 
@@ -60,14 +58,9 @@ def native_movement(arena: Arena, pair: Pair) -> Movement:
 
 def exact_movement(arena: Arena, pair: Pair) -> Movement:
     """On the set network, in float64. Rounding grows with the output and with the values on the way to it."""
-    net, held = arena.model.structure.net, {name: values[None] for name, values in pair.context.items()}
-    watched = [node for node in net.nodes if node.order < 2]
-    outputs, allowances = [], []
-    for elements in (pair.x, pair.y):
-        *inner, output = evaluate_nodes([*watched, net.output], Run(NUMPY, elements[None], held))
-        largest = max(np.abs(value).max(initial=0, where=np.isfinite(value)) for value in inner)
-        outputs.append(output[0])
-        allowances.append(_FLOAT64_ROUNDING * (np.linalg.norm(output) + largest))
+    held = {name: values[None] for name, values in pair.context.items()}
+    runs = (in_float64(arena.model.structure.net, elements, held) for elements in (pair.x, pair.y))
+    outputs, allowances = zip(*runs, strict=True)
     return _movement(np.array(outputs), np.array(allowances))
 
 
@@ -111,15 +104,15 @@ def _distance(pair: Pair, metric: str) -> float:
     if pair.x.shape == pair.y.shape:
         lengths = np.linalg.norm(pair.x - pair.y, axis=1)
         longest = float(lengths.max())
-        if metric == "hausdorff":
+        if Metric(metric).ignores_counts:
             if np.linalg.norm(pair.y - pair.x[lengths.argmax()], axis=1).min() == longest:
                 return longest
         elif np.count_nonzero(lengths) == 1:  # transport depends only on the difference of the sets
-            return longest / (len(pair.x) if metric == "emd" else 1)
+            return longest / (len(pair.x) if Metric(metric).averages else 1)
     return set_distance(pair.x, pair.y, metric).value
 
 
-def best_along(arena: Arena, move: Move, metric: str, steps: Sequence[float]) -> Witness | None:
+def best_along(arena: Arena, move: Displacement, metric: str, steps: Sequence[float]) -> Witness | None:
     """The best witness over these steps, which are relative to the arena's scale and fall."""
     found = [witness_of(arena, move.pair(arena, step * arena.scale), metric) for step in steps]
     valid = [witness for witness in found if witness is not None]
