@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 
 def rows_of(elements: Floats) -> Rows:
+    """One set, as a report holds it."""
     return tuple(map(tuple, elements.tolist()))
 
 
 def describe_model(model: Model) -> ModelInfo:
+    """What every report says of its model."""
     return ModelInfo(
         path=str(model.path),
         sha256=model.sha256,
@@ -53,6 +55,7 @@ def describe_model(model: Model) -> ModelInfo:
 
 
 def describe_data(sets: SetCollection) -> DataInfo:
+    """What every report says of one DATA argument."""
     return DataInfo(
         path=sets.origin.path,
         sha256=sets.origin.sha256,

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from setaudit.commands.describe import describe_data, describe_model
-from setaudit.commands.domain import resolve_domain
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
+from setaudit.network.interval import Interval
 from setaudit.options.common import DomainOptions, ModelOptions, SizeOptions
 from setaudit.options.data import DataOptions
 from setaudit.threats.domain import Domain
@@ -71,7 +71,7 @@ class Session:
         load = partial(self._read, data, options, default_sample)
         if not isinstance(data, str | os.PathLike):
             return load()
-        settings = [getattr(options, field.name) for field in dataclasses.fields(DataOptions)]
+        settings = _values(options, DataOptions)
         sample = default_sample if options.sample is None and options.first is None else None
         return self.memo(("sets", os.fspath(data), repr(settings), sample), load)
 
@@ -95,7 +95,7 @@ class Session:
 
     def domain(self, options: DomainOptions, sets: SetCollection | None = None) -> Domain:
         """The sizes and box that the options and the model file state. The model is checked there."""
-        domain = resolve_domain(options, self.model, sets)
+        domain = _resolve_domain(options, self.model, sets)
         sizes = tuple(filter(None, [domain.size, domain.max_size]))
         box = domain.box and (domain.box.low, domain.box.high)
 
@@ -124,10 +124,8 @@ class Session:
                 continue
             own = [f"{spec.name}=context" for spec in self.model.signature.inputs if spec.role != "context"]
             kept = [f"{name}={role}" for name, role in named.items() if role == "context"]
-            unsized = {
-                field.name: getattr(self._options, field.name) for field in dataclasses.fields(ModelOptions)
-            }
-            other = Session(self._path, ModelOptions(**unsized | {"input": (f"{one.name}=set", *own, *kept)}))
+            chosen = _values(self._options, ModelOptions) | {"input": (f"{one.name}=set", *own, *kept)}
+            other = Session(self._path, ModelOptions(**chosen))
             with suppress(InputError):
                 if other.model.invariant or (other.model.structure.pools and not self.model.invariant):
                     taken |= {spec.name for spec in other.model.signature.inputs if spec.role != "context"}
@@ -145,3 +143,61 @@ class Session:
             },
             "versions": {"setaudit": __version__, "python": platform.python_version(), **loaded},
         }
+
+
+class Sessions:
+    """Gives the commands of one audit the same session, unless they audit different functions of the file."""
+
+    def __init__(self, model: ModelSource | None) -> None:
+        self._model = model
+        self._open: list[tuple[dict[str, Any], int | None, Session]] = []
+
+    def suited_to(self, options: ModelOptions) -> Session:
+        """An open session with the same output and input roles, and the same size if `options` has one."""
+        function = _values(options, ModelOptions)
+        size = options.size if isinstance(options, SizeOptions) else None
+        for its_function, its_size, session in self._open:
+            if its_function == function and size in (None, its_size):
+                return session
+        session = Session(self._model, options)
+        self._open.append((function, size, session))
+        return session
+
+
+def _values(options: Any, kind: type) -> dict[str, Any]:
+    return {field.name: getattr(options, field.name) for field in dataclasses.fields(kind)}
+
+
+def _resolve_domain(options: DomainOptions, model: Model, sets: SetCollection | None) -> Domain:
+    """A size fixed in the file stands in for `--size`, and behind a mask also for `--max-size`."""
+    size, max_size = options.size, options.max_size
+    if size is not None and max_size is not None and size > max_size:
+        raise InputError(f"--size {size} is above --max-size {max_size}. Drop one of them.")
+    if size is not None and (refusal := model.refusal(size)):
+        raise InputError(f"{model.path}: --size {size} does not fit. {refusal}")
+    if size is None and max_size is None:
+        size = model.fixed_size
+        max_size = size if model.pads else None
+    return Domain(size, max_size, _box(options.box, model.dim, sets))
+
+
+def _box(given: Any, dim: int, sets: SetCollection | None) -> Interval | None:
+    if given is None:
+        return None
+    if isinstance(given, str) and given.strip() == "data":
+        if sets is None:
+            raise InputError("--box data takes the range from DATA, and none was given. Name a data file.")
+        return Interval(sets.elements.min(axis=0), sets.elements.max(axis=0))
+    try:
+        limits = np.array(given.split(",") if isinstance(given, str) else given, dtype=np.float64)
+        if limits.shape[-1:] != (2,):
+            raise ValueError
+        low, high = np.broadcast_to(limits, (dim, 2)).T
+    except (TypeError, ValueError):
+        raise InputError(
+            f"--box {given} is not a range. Give LO,HI or 'data', "
+            f"or in a configuration file one [LO, HI] for each of the model's {dim} features."
+        ) from None
+    if not np.all(np.isfinite(limits)) or np.any(low > high):
+        raise InputError(f"--box {given} is empty or unbounded. Give finite limits with LO <= HI.")
+    return Interval(low.copy(), high.copy())

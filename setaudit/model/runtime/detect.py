@@ -8,13 +8,20 @@ import numpy as np
 from setaudit.errors import InputError
 from setaudit.model.graph.source import Declared
 from setaudit.model.graph.tensor import kind_of
+from setaudit.model.runtime.candidates import (
+    Given,
+    fits_guess,
+    guess_shapes,
+    guessed_widths,
+    lone_masks,
+    shapes_of_data,
+    signatures,
+    widths_to_try,
+)
 from setaudit.model.runtime.trial import Fit, Trials
-from setaudit.model.structure import names
-from setaudit.model.structure.candidates import Given, guessed_widths, lone_masks, signatures
 from setaudit.model.structure.computation import MIXES_BATCH
 from setaudit.model.structure.findings import joins_inputs
-from setaudit.model.structure.guesses import fits_guess, guess_shapes, shapes_of_data, widths_to_try
-from setaudit.model.structure.signature import Signature
+from setaudit.model.structure.signature import MASK_NAME, Signature
 from setaudit.network import ops
 
 _SIZES = (23, 101)
@@ -130,7 +137,7 @@ class _Search:
         """An input that picks entries is no mask, and is not the set while real features are held fixed."""
         signature = fit.signature
         picking = {name for name in fit.indices if name not in self.given.roles}
-        masks = [one.name for one in signature.having("mask", "padding") if not names.MASK.search(one.name)]
+        masks = [one.name for one in signature.having("mask", "padding") if not MASK_NAME.search(one.name)]
         only_indices = not signature.takes_tokens and all(
             one.name in picking and kind_of(one.dtype) == "int" for one in signature.having("set")
         )

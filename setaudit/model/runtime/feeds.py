@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from setaudit.arrays import Floats, Ints
 from setaudit.model.graph.size import traced
 from setaudit.model.graph.tensor import kind_of
-from setaudit.model.structure import names
-from setaudit.model.structure.signature import InputSpec, Signature
+from setaudit.model.structure.signature import MASK_NAME, PADDING_NAME, InputSpec, Signature
 
 
 @dataclass(frozen=True)
@@ -141,6 +140,6 @@ def random_batch(signature: Signature, count: int, size: int, vocabulary: int = 
 
 def _random_context(spec: InputSpec, rng: np.random.Generator, count: int) -> Floats:
     """The same for every set, as in a comparison. Another set's mask leaves all of it real."""
-    if kind_of(spec.dtype) != "float" or names.MASK.search(spec.name):
-        return np.full((count, spec.width), float(not names.PADDING.search(spec.name)))
+    if kind_of(spec.dtype) != "float" or MASK_NAME.search(spec.name):
+        return np.full((count, spec.width), float(not PADDING_NAME.search(spec.name)))
     return np.tile(_in_type(rng.uniform(0.2, 1, spec.width), spec.dtype).astype(np.float64), (count, 1))

@@ -7,9 +7,9 @@ import numpy as np
 from setaudit.data.collection import SetCollection
 from setaudit.data.hint import DataHint, NamedInput
 from setaudit.errors import InputError
+from setaudit.model.runtime.candidates import Given
 from setaudit.model.runtime.feeds import as_seen
 from setaudit.model.runtime.trial import Fit, Trials
-from setaudit.model.structure.candidates import Given
 from setaudit.model.structure.signature import Axis, InputSpec
 
 

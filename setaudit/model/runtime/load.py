@@ -9,9 +9,9 @@ from pathlib import Path
 from setaudit.errors import InputError
 from setaudit.files import sha256_of
 from setaudit.model.graph.open import open_model
+from setaudit.model.runtime.candidates import StoredArrays, given_by
 from setaudit.model.runtime.model import Model
 from setaudit.model.runtime.trial import Trials
-from setaudit.model.structure.candidates import StoredArrays, given_by
 from setaudit.options.common import ModelOptions
 
 

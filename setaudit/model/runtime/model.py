@@ -19,6 +19,7 @@ from setaudit.model import rounding
 from setaudit.model.graph.source import Source
 from setaudit.model.graph.tensor import kind_of
 from setaudit.model.runtime import fitting, jumps
+from setaudit.model.runtime.candidates import Given
 from setaudit.model.runtime.checks import Check, Checks
 from setaudit.model.runtime.detect import detect
 from setaudit.model.runtime.execution import Executor, Route
@@ -27,7 +28,6 @@ from setaudit.model.runtime.native import Native
 from setaudit.model.runtime.stress import Stress
 from setaudit.model.runtime.trial import Fit, Trials
 from setaudit.model.runtime.usage import Discrete
-from setaudit.model.structure.candidates import Given
 from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import FoundPool, Structure
 from setaudit.network import ops

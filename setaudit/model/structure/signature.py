@@ -1,6 +1,7 @@
 """What each input of a model means, axis by axis."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,9 +13,21 @@ from setaudit.model.graph.tensor import Tensor, constant, kind_of
 AxisRole = Literal["batch", "set", "flat", "feature"]
 """A `flat` axis lists the elements of all the sets, one set after another."""
 
+# What an input's name suggests. A name only orders the readings; how the graph uses the input decides.
+_WORD = r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:{})(?:$|[\W_\dA-Z])"
+
+MASK_NAME = re.compile(r"mask|pad|valid|present", re.IGNORECASE)
+PADDING_NAME = re.compile(r"pad", re.IGNORECASE)
+LENGTH_NAME = re.compile(_WORD.format("lens?|lengths?|counts?|sizes?|num|n"))
+WEIGHT_NAME = re.compile(r"weight|energy|charge|mass|^(w|z|zs|pt|q)$", re.IGNORECASE)
+BATCH_VECTOR_NAME = re.compile(r"batch|index|idx|segment|graph", re.IGNORECASE)
+OFFSETS_NAME = re.compile(r"offset", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Axis:
+    """One axis of an input."""
+
     role: AxisRole
     length: int | None = None
     """None if the caller chooses it. Feature axes have one, and so does each of several batch axes."""
@@ -22,6 +35,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class InputSpec:
+    """One input, with its role."""
+
     name: str
     role: str
     """`set`, `mask`, `padding`, `lengths` or `context`; for flat elements also `batch` (each row's set) or
@@ -31,13 +46,16 @@ class InputSpec:
 
     @property
     def features(self) -> tuple[int, ...]:
+        """The lengths of the feature axes."""
         return tuple(axis.length or 1 for axis in self.axes if axis.role == "feature")
 
     @property
     def width(self) -> int:
+        """The numbers for each element, or for each set."""
         return math.prod(self.features)
 
     def positions(self, *roles: AxisRole) -> list[int]:
+        """The axes that have one of these roles."""
         return [position for position, axis in enumerate(self.axes) if axis.role in roles]
 
     def shape(self, batch: int, size: Dim) -> tuple[Dim, ...]:
@@ -48,6 +66,7 @@ class InputSpec:
         )
 
     def describe_axes(self) -> tuple[str, ...]:
+        """Each axis as a report shows it."""
         names = {"batch": "batch", "set": "set", "flat": "batch*set"}
         return tuple(
             str(axis.length)
@@ -59,11 +78,14 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class Signature:
+    """One reading of all the inputs."""
+
     inputs: tuple[InputSpec, ...]
     takes_tokens: bool = False
     """The set input holds ids into an embedding table."""
 
     def having(self, *roles: str) -> tuple[InputSpec, ...]:
+        """The inputs that have one of these roles."""
         return tuple(one for one in self.inputs if one.role in roles)
 
     @property
@@ -83,10 +105,12 @@ class Signature:
 
     @property
     def has_mask(self) -> bool:
+        """Whether an input says which rows are real."""
         return bool(self.having("mask", "padding", "lengths"))
 
     @property
     def declared_size(self) -> int | None:
+        """The set size, if the inputs fix it."""
         return next((axis.length for axis in self.anchor.axes if axis.role == "set"), None)
 
     @property

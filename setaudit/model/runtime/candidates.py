@@ -1,4 +1,4 @@
-"""Lists the ways to read a model's inputs, likeliest first. Analysis then picks the one that fits."""
+"""Lists the ways to read a model's inputs, likeliest first, guessing shapes that the file leaves out."""
 
 import difflib
 import itertools
@@ -9,8 +9,17 @@ from dataclasses import dataclass, field
 from setaudit.errors import InputError
 from setaudit.model.graph.source import Declared
 from setaudit.model.graph.tensor import kind_of
-from setaudit.model.structure import names
-from setaudit.model.structure.signature import Axis, InputSpec, Signature
+from setaudit.model.structure.signature import (
+    BATCH_VECTOR_NAME,
+    LENGTH_NAME,
+    MASK_NAME,
+    OFFSETS_NAME,
+    PADDING_NAME,
+    WEIGHT_NAME,
+    Axis,
+    InputSpec,
+    Signature,
+)
 from setaudit.options.common import ROLES, ModelOptions
 
 StoredArrays = Mapping[str, tuple[tuple[int, ...], str]]
@@ -18,6 +27,9 @@ StoredArrays = Mapping[str, tuple[tuple[int, ...], str]]
 _FREE_WIDTH = 3
 _FREE_LENGTH = 5
 _MOST_COMBINATIONS = 32
+Layout = tuple[str, tuple[int | str, ...]]
+_MOST_PER_WIDTH = 400
+_USUAL_WIDTHS = 12
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Given:
 
 
 def given_by(options: ModelOptions, inputs: Sequence[Declared]) -> Given:
+    """What `--input` and `--set-axis` say."""
     known, roles = [one.name for one in inputs], {}
     for text in options.input:
         name, _, role = text.rpartition("=")
@@ -60,7 +73,7 @@ def signatures(inputs: Sequence[Declared], given: Given, examples: bool) -> Iter
             specs = tuple(_in_layout(combination))
             guessed = [spec for spec in specs if spec.name not in given.roles]
             masks = [spec.name for spec in guessed if spec.role in ("mask", "padding")]
-            if len(masks) > 1 and not all(map(names.MASK.search, masks)):
+            if len(masks) > 1 and not all(map(MASK_NAME.search, masks)):
                 continue
             found = [Signature(specs)]
             if (
@@ -77,7 +90,7 @@ def signatures(inputs: Sequence[Declared], given: Given, examples: bool) -> Iter
 def lone_masks(specs: Sequence[InputSpec]) -> list[str]:
     """The context inputs, if all are named as masks. With no other set for them to mask, that is suspect."""
     held = [spec.name for spec in specs if spec.role == "context"]
-    return held if all(map(names.MASK.search, held)) else []
+    return held if all(map(MASK_NAME.search, held)) else []
 
 
 def _in_layout(specs: Sequence[InputSpec]) -> Iterator[InputSpec]:
@@ -94,7 +107,7 @@ def _anchors(inputs: Sequence[Declared], given: Given) -> list[tuple[Declared, l
     """Each input that could hold the set, with a role for each of its axes."""
     chosen = [one for one in inputs if given.roles.get(one.name) == "set"][:1]
     free = [one for one in inputs if one.name not in given.roles and kind_of(one.dtype) != "bool"]
-    unmasked = [one for one in free if not names.MASK.search(one.name)]
+    unmasked = [one for one in free if not MASK_NAME.search(one.name)]
     found = [
         (one, roles)
         for one in chosen or unmasked or free
@@ -172,7 +185,7 @@ class _Reader:
 
     def readings(self, declared: Declared) -> list[InputSpec]:
         shape, kind = declared.shape or (), kind_of(declared.dtype)
-        if kind == "int" and len(shape) == 1 and not self.batch_axes and names.OFFSETS.search(declared.name):
+        if kind == "int" and len(shape) == 1 and not self.batch_axes and OFFSETS_NAME.search(declared.name):
             return [self.spec(declared, "offsets", ["batch"])]
         per_set = ["batch" if at < self.batch_axes else "feature" for at in range(len(shape))]
         context = self.spec(declared, "context", per_set)
@@ -181,7 +194,7 @@ class _Reader:
         belongs = (self.names_are_shared and self.length in shape) or (layouts and layouts[0][0] != "set")
         found.insert(len(found) if belongs else 0, context)
         role = self.given.roles.get(declared.name)
-        counts = kind == "int" or role == "lengths" or names.LENGTH.search(declared.name)
+        counts = kind == "int" or role == "lengths" or LENGTH_NAME.search(declared.name)
         if counts and context.width == 1 and len(shape) >= self.batch_axes:
             found.insert(0, self.spec(declared, "lengths", per_set))
         return [spec for spec in found if role in (None, spec.role)]
@@ -206,12 +219,97 @@ class _Reader:
     def _roles(self, declared: Declared, axes: Sequence[str]) -> list[str]:
         shape, name = declared.shape or (), declared.name
         if any(length != 1 for length, role in zip(shape, axes, strict=True) if role == "feature"):
-            return [] if names.MASK.search(name) and name not in self.given.roles else ["set"]
-        masks, kind = ["mask", "padding"][:: -1 if names.PADDING.search(name) else 1], kind_of(declared.dtype)
+            return [] if MASK_NAME.search(name) and name not in self.given.roles else ["set"]
+        masks, kind = ["mask", "padding"][:: -1 if PADDING_NAME.search(name) else 1], kind_of(declared.dtype)
         if name in self.given.roles:
             return [*masks, "set"]
-        if names.MASK.search(name):
+        if MASK_NAME.search(name):
             return masks
         if len(shape) == 1 and kind == "int":
-            return ["batch", "set"] if names.BATCH_VECTOR.search(name) else ["batch", *masks, "set"]
-        return ["set"] if names.WEIGHT.search(name) else [*masks, "set"]
+            return ["batch", "set"] if BATCH_VECTOR_NAME.search(name) else ["batch", *masks, "set"]
+        return ["set"] if WEIGHT_NAME.search(name) else [*masks, "set"]
+
+
+def shapes_of_data(inputs: Sequence[Declared], given: Given) -> tuple[Declared, ...]:
+    """The inputs as the data's arrays of the same names have them. Empty unless each has one."""
+    if not all(one.name in given.arrays and given.arrays[one.name][0] for one in inputs):
+        return ()
+    found = []
+    for one in inputs:
+        shape, dtype = given.arrays[one.name]
+        types = {"float": one.dtype or "float32", "int": "int64", "bool": "bool"}
+        found.append(Declared(one.name, types[kind_of(dtype)], ("batch", *shape[1:])))
+    return tuple(found)
+
+
+def widths_to_try(lengths: Sequence[int], given: Given) -> list[int]:
+    """Feature widths, likeliest first."""
+    found = [length for length in lengths if 0 < length <= 1 << 16][:_USUAL_WIDTHS]
+    return list(dict.fromkeys([given.dim or 3, *found, *range(1, _USUAL_WIDTHS)]))
+
+
+def guess_shapes(
+    inputs: Sequence[Declared], width: int, widths: Sequence[int], given: Given
+) -> Iterator[tuple[Declared, ...]]:
+    """Declarations in which the input that holds the set has this many features."""
+    floats = inputs[0].dtype or "float32"
+    likely = [
+        one for one in inputs if given.roles.get(one.name, "set") == "set" and not MASK_NAME.search(one.name)
+    ]
+    anchor = next((one for one in likely if one.name in given.roles), (likely or inputs)[0])
+    layouts: list[Layout] = [
+        (floats, ("batch", "n", width)),
+        (floats, ("batch", width, "n")),
+        (floats, ("n", width)),
+        ("int64", ("batch", "n")),
+        (floats, ("batch", "n")),
+        (floats, ("batch", 1, "n", width)),
+        (floats, ("batch", width, "n", 1)),
+        ("int64", ("n",)),
+    ]
+    others = list(
+        dict.fromkeys([*widths[:6], *(a - b for a in widths[:6] for b in (width, *widths[:6]) if a > b)])
+    )
+    streams = []
+    for layout in layouts:
+        choices = [
+            [layout] if one is anchor else _companions(one, layout, floats, others, given) for one in inputs
+        ]
+        streams.append(itertools.product(*choices))
+    interleaved = (chosen for row in itertools.zip_longest(*streams) for chosen in row if chosen is not None)
+    for chosen in itertools.islice(interleaved, _MOST_PER_WIDTH):
+        yield tuple(Declared(one.name, *layout) for one, layout in zip(inputs, chosen, strict=True))
+
+
+def fits_guess(signature: Signature, guess: Sequence[Declared]) -> bool:
+    """Whether the guess's free axes are read as the batch and the set, but for those of another set."""
+    return all(
+        (axis.role == "feature") == isinstance(length, int) or spec.role == "context"
+        for spec, one in zip(signature.inputs, guess, strict=True)
+        for axis, length in zip(spec.axes, one.shape or (), strict=True)
+    )
+
+
+def _companions(
+    one: Declared, anchor: Layout, floats: str, widths: Sequence[int], given: Given
+) -> list[Layout]:
+    """What an input beside the set could be."""
+    shape = anchor[1]
+    lead = tuple(axis for axis in shape if isinstance(axis, str))
+    column = tuple(axis if isinstance(axis, str) else 1 for axis in shape)
+    masks: list[Layout] = [
+        (dtype, form) for form in dict.fromkeys([lead, column]) for dtype in (floats, "bool")
+    ]
+    counts: list[Layout] = [("int64", lead[:1])]
+    role = given.roles.get(one.name)
+    if role in ("mask", "padding"):
+        return masks
+    if role is None and MASK_NAME.search(one.name):
+        return masks + [(dtype, ("batch", width)) for width in widths[:6] for dtype in (floats, "bool")]
+    wider: list[Layout] = []
+    for width in widths:
+        beside = tuple(width if axis == max(set(shape) - set(lead), default=0) else axis for axis in shape)
+        wider += [(floats, ("batch", width)), (floats, beside)]
+    counts_first = len(lead) == 1 or role == "lengths" or LENGTH_NAME.search(one.name)
+    ids: list[Layout] = [("int64", lead)] * (len(lead) > 1)
+    return (counts + masks if counts_first else masks + counts) + ids + wider
