@@ -67,18 +67,22 @@ def binary(kind: str, left: Any, right: Any) -> Tensor:
 
 
 def add(a: Any, b: Any) -> Tensor:
+    """`a + b`."""
     return binary("add", a, b)
 
 
 def sub(a: Any, b: Any) -> Tensor:
+    """`a - b`."""
     return binary("sub", a, b)
 
 
 def mul(a: Any, b: Any) -> Tensor:
+    """`a * b`."""
     return binary("mul", a, b)
 
 
 def div(a: Any, b: Any) -> Tensor:
+    """`a / b`, never rounded."""
     return binary("div", a, b)
 
 
@@ -104,6 +108,7 @@ def negate(x: Any) -> Tensor:
 
 
 def differ(a: Any, b: Any) -> Tensor:
+    """`a != b`."""
     return negate(binary("eq", a, b))
 
 
@@ -131,11 +136,13 @@ def power(x: Any, exponent: Any) -> Tensor:
 
 
 def clip(x: Tensor, low: Any, high: Any) -> Tensor:
+    """`min(max(x, low), high)`; either limit may be None."""
     x = x if low is None else binary("max", x, low)
     return x if high is None else binary("min", x, high)
 
 
 def where(condition: Tensor, left: Any, right: Any) -> Tensor:
+    """`left` where the condition holds, else `right`."""
     a, b = lift(left), lift(right)
     kind: Kind = "float" if "float" in (a.kind, b.kind) else a.kind if a.kind == b.kind else "int"
     if condition.is_constant and a.is_constant and b.is_constant:
@@ -151,6 +158,7 @@ def relabel(x: Tensor, kind: Kind) -> Tensor:
 
 
 def cast(x: Tensor, kind: Kind) -> Tensor:
+    """`x` as another kind. Fractions are cut off towards 0."""
     if kind == "bool" and x.kind != "bool":
         return differ(x, 0)
     if kind == "int" and x.kind == "float" and not _is_whole(x) and not _holds_whole_numbers(x):
@@ -212,6 +220,7 @@ def _is_zero(x: Tensor) -> bool:
 
 
 def variance(x: Tensor, axes: Sequence[int] | None, correction: float, keep: bool) -> Tensor:
+    """The sum of squared deviations, over the count less `correction`."""
     squares = power(sub(x, reduce("mean", x, axes, True)), 2)
     if not correction:
         return reduce("mean", squares, axes, keep)
@@ -220,6 +229,7 @@ def variance(x: Tensor, axes: Sequence[int] | None, correction: float, keep: boo
 
 
 def softmax(x: Tensor, axis: int, log: bool = False) -> Tensor:
+    """Softmax along one axis, or its logarithm."""
     kind = "log_softmax" if log else "softmax"
     return Tensor("softmax", (x,), x.shape, "float", {"kind": kind, "axis": x.axis(axis)})
 
@@ -249,6 +259,7 @@ def choice(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """numpy's `matmul`."""
     if _is_plain(a) and _is_plain(b):
         return constant(a.value @ b.value)
     if a.rank == 1:

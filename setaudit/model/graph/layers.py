@@ -15,6 +15,7 @@ from setaudit.model.graph.trace import UnsupportedError, current
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight.T + bias`."""
     product = ar.matmul(x, sh.swap(weight, 0, -1))
     return product if bias is None else ar.add(product, bias)
 
@@ -59,25 +60,30 @@ def window_pool(kind: str, x: Tensor, kernel: Sequence[Dim], strides: Sequence[D
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`x * weight + bias`; either may be missing."""
     x = x if weight is None else ar.mul(x, weight)
     return x if bias is None else ar.add(x, bias)
 
 
 def standardize(x: Tensor, axes: Sequence[int], eps: float, centre: bool = True) -> Tensor:
+    """`x` with variance 1 along these axes, and mean 0 if `centre`."""
     x = ar.sub(x, ar.reduce("mean", x, axes, True)) if centre else x
     return ar.div(x, ar.power(ar.add(ar.reduce("mean", ar.power(x, 2), axes, True), eps), 0.5))
 
 
 def channel_affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`affine` along axis 1."""
     return affine(x, *(None if one is None else per_channel(one, x) for one in (weight, bias)))
 
 
 def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
+    """BatchNorm with stored statistics."""
     scale = affine(ar.power(ar.add(variance, eps), -0.5), weight, None)
     return channel_affine(x, scale, affine(ar.mul(ar.mul(mean, scale), -1), None, bias))
 
 
 def group_norm(x: Tensor, groups: Dim, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    """Standardises each group of channels, over all the later axes too."""
     grouped = sh.reshape(x, [x.shape[0], groups, -1, *x.shape[2:]])
     normal = standardize(grouped, range(2, grouped.rank), eps)
     return channel_affine(sh.reshape(normal, x.shape), weight, bias)
@@ -90,10 +96,12 @@ def in_training(x: Tensor, layer: str) -> Tensor:
 
 
 def hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
+    """`clip(slope * x + offset, 0, 1)`."""
     return ar.unary("clip", ar.add(ar.mul(x, slope), offset), 0, 1)
 
 
 def top_k(x: Tensor, k: Dim, axis: int, largest: bool, ordered: bool) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest values along an axis, and their indices."""
     values = sh.narrow(ar.sort(x, axis, largest)[0], axis, 0, k)
     return values if ordered else ar.in_any_order(values, axis), ar.choice(x, values.shape)
 
@@ -110,6 +118,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, sc
 def scatter_along(
     axis: int, kind: str, base: Tensor, index: Tensor, source: Tensor, include_base: bool = True
 ) -> Tensor:
+    """`arithmetic.scatter` along any axis."""
     base, index, source = (sh.move(one, axis, 0) for one in (base, index, source))
     return sh.move(ar.scatter(kind, base, index, source, include_base), 0, axis)
 
@@ -120,6 +129,7 @@ def gather_elements(x: Tensor, index: Tensor) -> Tensor:
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
+    """numpy's `einsum`, without diagonals."""
     terms, result = _letters(equation, [x.rank for x in operands])
     if any(len(set(term)) < len(term) for term in terms):
         raise UnsupportedError("is an einsum that takes a diagonal")
@@ -163,6 +173,7 @@ def _contract(a: Tensor, left: str, b: Tensor, right: str, needed: str) -> tuple
 
 
 def combine(kind: str, operands: Sequence[Tensor]) -> Tensor:
+    """A binary operation applied to any number of operands."""
     return fold(lambda a, b: ar.binary(kind, a, b), operands)
 
 

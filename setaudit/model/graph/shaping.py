@@ -17,10 +17,12 @@ _END = 2**31 - 1
 
 
 def volume(shape: Sequence[Dim]) -> Dim:
+    """The number of entries."""
     return math.prod(shape)
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
+    """The common shape. A length that depends on the set size wins over an equal number."""
     rank = max(map(len, shapes))
     result: list[Dim] = []
     for column in zip(*[(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes], strict=True):
@@ -32,6 +34,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
 
 
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """numpy's `reshape`. A shape that fits only at the traced size is recorded as baked."""
     shape = list(shape)
     if -1 in shape:
         known = volume([dim for dim in shape if dim != -1])
@@ -47,6 +50,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` with axes of length 1 at these places of the result."""
     shape = list(x.shape)
     for axis in sorted(axis % (x.rank + len(axes)) for axis in axes):
         shape.insert(axis, 1)
@@ -54,6 +58,7 @@ def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def squeeze(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` without those of these axes (default: all) that have length 1."""
     chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in axes]
     if any(isinstance(x.shape[axis], Size) for axis in chosen if x.rank):
         current().least_size = max(current().least_size, 2)  # a set of one would lose its axis
@@ -71,18 +76,21 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def swap(x: Tensor, first: int, second: int) -> Tensor:
+    """`x` with two axes exchanged."""
     order = list(range(x.rank))
     order[first], order[second] = order[second], order[first]
     return transpose(x, order)
 
 
 def move(x: Tensor, source: int, destination: int) -> Tensor:
+    """numpy's `moveaxis`."""
     order = [axis for axis in range(x.rank) if axis != x.axis(source)]
     order.insert(x.axis(destination), x.axis(source))
     return transpose(x, order)
 
 
 def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x` broadcast against a shape."""
     shape = broadcast_shapes(x.shape, shape)
     count = volume(shape)
     if x.is_constant and isinstance(count, int) and count <= _LARGEST_FOLDED_EXPANSION:
@@ -91,10 +99,12 @@ def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def fill(shape: Sequence[Dim], value: Any, kind: Kind | None = None) -> Tensor:
+    """A tensor that holds one value throughout."""
     return expand(constant(value, kind), shape)
 
 
 def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
+    """numpy's `tile`."""
     shape = (1,) * (len(repeats) - x.rank) + x.shape
     pairs = list(zip([1] * (len(shape) - len(repeats)) + list(repeats), shape, strict=True))
     spaced = reshape(x, [length for _, dim in pairs for length in (1, dim)])
@@ -135,6 +145,7 @@ def _limit(limit: Dim, length: Dim) -> Dim:
 
 
 def split(x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
+    """Consecutive parts of these lengths."""
     parts: list[Tensor] = []
     start: Dim = 0
     for length in lengths:
@@ -166,6 +177,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """numpy's `concatenate`. Empty parts are left out."""
     parts = [part for part in parts if 0 not in part.shape] or parts[:1]
     first = parts[0]
     if len(parts) == 1:
@@ -180,10 +192,12 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """numpy's `stack`."""
     return concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
 def pad(x: Tensor, axis: int, before: int, after: int, value: Any) -> Tensor:
+    """Adds entries at the ends of an axis; a negative count removes them."""
     def border(length: int) -> Tensor:
         return fill([*x.shape[:axis], max(length, 0), *x.shape[axis + 1 :]], value, x.kind)
 
@@ -192,6 +206,7 @@ def pad(x: Tensor, axis: int, before: int, after: int, value: Any) -> Tensor:
 
 
 def arange(start: Any, stop: Any, step: Any) -> Tensor:
+    """numpy's `arange`, whose limits may depend on the set size."""
     if not any(isinstance(limit, Size) for limit in (start, stop, step)):
         return constant(np.arange(start, stop, step))
     if not all(isinstance(limit, Size) or limit % 1 == 0 for limit in (start, stop, step)):

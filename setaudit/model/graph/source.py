@@ -25,6 +25,8 @@ class Declared:
 
 
 class Source(Protocol):
+    """A model file of any format."""
+
     path: Path
     format: str
     files: tuple[Path, ...]

@@ -56,6 +56,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Graph:
+    """A model lowered at one set size."""
+
     outputs: Mapping[str, Tensor]
     tensors: Mapping[str, Tensor]
     """Every tensor that the native runtime can be asked for, outputs included."""

@@ -16,6 +16,8 @@ class UnsupportedError(Exception):
 
 @dataclass
 class Trace:
+    """The conditions and side effects met in one lowering."""
+
     node: str = ""
     """The node being lowered. New tensors take this name."""
     size_dependence: str | None = None
@@ -52,11 +54,13 @@ _active: ContextVar[Trace] = ContextVar("trace")
 
 
 def current() -> Trace:
+    """The trace of the lowering in progress."""
     return _active.get()
 
 
 @contextmanager
 def tracing(trace: Trace) -> Iterator[Trace]:
+    """Makes `trace` the current one within the block."""
     token = _active.set(trace)
     try:
         yield trace

@@ -1,7 +1,7 @@
 """From a tensor graph to the structure of one of its outputs."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,10 +10,14 @@ import numpy as np
 from setaudit.model.graph.tensor import Tensor
 from setaudit.model.graph.trace import Trace, tracing
 from setaudit.model.structure import findings, raw
-from setaudit.model.structure.assumptions import assumptions
 from setaudit.model.structure.follow import Follower
-from setaudit.model.structure.masks import FoundMasks, counts_elements, find_masks, position_below_length
-from setaudit.model.structure.padding import follow_padding
+from setaudit.model.structure.masks import (
+    FoundMasks,
+    counts_elements,
+    find_masks,
+    follow_padding,
+    position_below_length,
+)
 from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import Structure
 from setaudit.model.structure.views import select, widen
@@ -29,10 +33,17 @@ _LEFTOVERS = {
     raw.SetIndex: "is a batch vector that is used for something other than pooling",
     raw.Token: "holds integers that are used other than as ids into one table",
 }
+_ROLES = {
+    "mask": "input {} only marks padding, with 0 and 1",
+    "padding": "input {} only marks padding, with 0 and 1",
+    "lengths": "input {} is the number of elements",
+}
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """The structure of one output, and what it says about the reading of the inputs."""
+
     structure: Structure
     pooled: bool
     """The output has no set axis."""
@@ -91,7 +102,7 @@ def analyse(
     structure = Structure(
         net=net,
         pools=found,
-        assumptions=tuple(assumptions(signature, masks, net, least, fill, floors)),
+        assumptions=tuple(_assumptions(signature, masks, net, least, fill, floors)),
         only_size=size if reason else None,
         size_reason=reason,
         derived_mask=masks.derived,
@@ -149,3 +160,40 @@ def _without_padding(output: Node, elements: Node) -> dict[Node, Node]:
         elif type(node.op) in _LEFTOVERS:
             swaps[node] = replace(node, op=ops.Opaque(_LEFTOVERS[type(node.op)]), inputs=(elements,))
     return swaps
+
+
+def _assumptions(
+    signature: Signature, masks: FoundMasks, net: SetNet, least: int, fill: bool, floors: Mapping[str, float]
+) -> Iterator[str]:
+    """What every proof must repeat. `fill`: a large number, not infinity, hides padding from some pool."""
+    held = {node.op.name for node in net.nodes if isinstance(node.op, ops.Held)}
+    for one in signature.inputs:
+        if one.name in held:
+            yield f"input {one.name}, of shape {list(one.features)}, is the same for both sets"
+        elif one.role in _ROLES:
+            yield _ROLES[one.role].format(one.name)
+    if masks.derived:
+        yield _derived(masks)
+    if fill:
+        yield "values stay within the large number that the mask gives padded rows"
+    for name, floor in floors.items():
+        yield f"each set has a score above {floor}, which makes the guard in softmax {name} negligible"
+    if masks.pad_token is not None:
+        yield f"token {masks.pad_token} is padding, and not an element"
+    if signature.takes_tokens:
+        yield "distances are between the embedded vectors of the tokens"
+    if least > 1:
+        yield f"sets have at least {least} elements"
+
+
+def _derived(masks: FoundMasks) -> str:
+    assert masks.derived is not None
+    value = masks.derived.pad_value
+    kind = "non-zero" if value == 0 else f"not the padding value {value:g}"
+    text = f"the mask at node {masks.derived.node.name} keeps every element, so each is {kind}"
+    if masks.also_dropped is None:
+        return text
+    shown = ", ".join(f"{feature:g}" for feature in masks.also_dropped[:6]) + ", ..." * (
+        len(masks.also_dropped) > 6
+    )
+    return f"{text}, and none is another of the rows that it drops, such as ({shown})"

@@ -10,8 +10,18 @@ from setaudit.arrays import Floats
 from setaudit.model.graph.tensor import Tensor
 from setaudit.model.graph.trace import UnsupportedError
 from setaudit.model.structure import raw
-from setaudit.model.structure.align import align, share_set_axes
-from setaudit.model.structure.views import Factor, View, apply, features, length, select, widen, without_slot
+from setaudit.model.structure.views import (
+    Factor,
+    View,
+    align,
+    apply,
+    features,
+    length,
+    select,
+    share_set_axes,
+    widen,
+    without_slot,
+)
 from setaudit.network import ops
 from setaudit.network.network import Node, spread
 
@@ -21,6 +31,7 @@ _MOST_CONTEXT_IDS = 1 << 16
 
 
 def channelwise(op: ops.Op, *operands: View) -> View:
+    """`op` applied entry by entry, with broadcasting."""
     views = share_set_axes(align(operands))
     indices = np.broadcast_arrays(*(view.index for view in views))
     node = apply(op, *(select(view.node, index) for view, index in zip(views, indices, strict=True)))
@@ -28,6 +39,7 @@ def channelwise(op: ops.Op, *operands: View) -> View:
 
 
 def unary(tensor: Tensor, x: View, *params: View) -> View:
+    """An activation, whose parameters may differ from channel to channel."""
     x, *aligned = align([x, *params])
     index, *places = np.broadcast_arrays(x.index, *(param.index for param in aligned))
     values = []
@@ -41,6 +53,7 @@ def unary(tensor: Tensor, x: View, *params: View) -> View:
 
 
 def reduce(kind: str, x: View, axes: Sequence[int]) -> View:
+    """A pool along set factors, and a grouped reduction along feature factors."""
     return _reduce_factors(kind, x, [at for axis in axes for at in x.span(axis)])
 
 
@@ -83,6 +96,7 @@ def _within_groups(kind: str, x: View, axis: int) -> View:
 
 
 def softmax(tensor: Tensor, x: View) -> View:
+    """Softmax or its logarithm, over features, the set, or both."""
     kind, axis = tensor.attrs["kind"], tensor.attrs["axis"]
     x, slots = _open(x, x.span(axis))
     if not slots:
@@ -94,6 +108,7 @@ def softmax(tensor: Tensor, x: View) -> View:
 
 
 def sort(tensor: Tensor, x: View) -> View:
+    """A sort of features, or of each channel along the set."""
     axis, descending = tensor.attrs["axis"], tensor.attrs["descending"]
     x, slots = _open(x, x.span(axis))
     if not slots:

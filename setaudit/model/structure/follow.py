@@ -10,9 +10,18 @@ from setaudit.model.graph.size import Size, set_size, traced
 from setaudit.model.graph.tensor import Tensor, numbers
 from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.model.structure import computation, movement, raw
-from setaudit.model.structure.align import BatchError
 from setaudit.model.structure.signature import InputSpec, Signature
-from setaudit.model.structure.views import Dimension, Factor, View, apply, compact, features, select, whole
+from setaudit.model.structure.views import (
+    BatchError,
+    Dimension,
+    Factor,
+    View,
+    apply,
+    compact,
+    features,
+    select,
+    whole,
+)
 from setaudit.network import ops
 from setaudit.network.network import Node, ancestry
 from setaudit.network.rewrite.match import argument

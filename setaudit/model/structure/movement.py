@@ -10,18 +10,21 @@ from setaudit.model.graph.size import Size, degree, traced
 from setaudit.model.graph.tensor import Tensor
 from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.model.structure import raw
-from setaudit.model.structure.align import BatchError, align, conform, share_set_axes
 from setaudit.model.structure.views import (
+    BatchError,
     Dimension,
     Factor,
     View,
+    align,
     apply,
     compact,
+    conform,
     features,
     length,
     merge_features,
     regroup,
     repeated,
+    share_set_axes,
     tidy,
     widen,
     without_slot,
@@ -38,6 +41,7 @@ class JoinError(UnsupportedError):
 
 
 def reshape(tensor: Tensor, x: View) -> View:
+    """Regroups the factors. A set axis whose length is spelled as a number bakes the size."""
     view = regroup(x, [traced(dim) for dim in tensor.shape])
     for dim, factors in zip(tensor.shape, view.dims, strict=True):
         if degree(dim) != sum(factor.role == "set" for factor in factors):
@@ -46,12 +50,14 @@ def reshape(tensor: Tensor, x: View) -> View:
 
 
 def transpose(tensor: Tensor, x: View) -> View:
+    """Reorders the dimensions, each with its factors."""
     order = tensor.attrs["order"]
     index = x.index.transpose([at for axis in order for at in x.span(axis)])
     return View(x.node, tuple(x.dims[axis] for axis in order), index)
 
 
 def expand(tensor: Tensor, x: View) -> View:
+    """Repeats the value along new dimensions."""
     x = replace(x, dims=((),) * (tensor.rank - len(x.dims)) + x.dims)
     for axis, dim in enumerate(tensor.shape):
         if not x.dims[axis] or (isinstance(dim, Size) and x.repeats_along(axis)):
@@ -60,6 +66,7 @@ def expand(tensor: Tensor, x: View) -> View:
 
 
 def narrow(tensor: Tensor, x: View) -> View:
+    """A slice of features, of the ranks of a sorted set, or of one element."""
     axis, start, stop = (tensor.attrs[key] for key in ("axis", "start", "stop"))
     if x.repeats_along(axis):
         return x.with_dim(axis, repeated(tensor.shape[axis]))
@@ -78,6 +85,7 @@ def narrow(tensor: Tensor, x: View) -> View:
 
 
 def take(tensor: Tensor, x: View) -> View:
+    """Constant indices into features, into the ranks of a sorted set, or of one element."""
     axis, indices = tensor.attrs["axis"], tensor.attrs["indices"]
     if x.repeats_along(axis):
         return x.with_dim(axis, features(len(indices)))

@@ -9,6 +9,8 @@ from setaudit.network.network import Node, SetNet
 
 @dataclass(frozen=True)
 class FoundPool:
+    """A reduction over the set."""
+
     kind: str
     """`sum`, `mean`, `max`, `min`, `attention`, `logsumexp`, `sort`, `std`, `product` or `other`."""
     node: Node
@@ -32,6 +34,8 @@ class DerivedMask:
 
 @dataclass(frozen=True)
 class Structure:
+    """The set network of the audited output, its pools, and the conditions under which it is the model."""
+
     net: SetNet
     pools: tuple[FoundPool, ...]
     """In graph order."""
