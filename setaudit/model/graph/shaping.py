@@ -139,7 +139,7 @@ def _limit(limit: Dim, length: Dim) -> Dim:
     if isinstance(length, Size) and limit == traced(length):
         current().bake_size()
         return length
-    if sizes.minimum(limit, 0) != 0:
+    if traced(sizes.minimum(limit, 0)) < 0:
         return length - sizes.minimum(-limit, length)
     return sizes.minimum(limit, length)
 

@@ -77,7 +77,7 @@ class Follower:
             inputs = [views[source] for source in tensor.inputs]
             inputs = inputs if tensor.op in _KEEP_SORTED else [self._all_ranks(view) for view in inputs]
             try:
-                if 0 in tensor.shape:
+                if any(traced(dim) < 1 for dim in tensor.shape):
                     raise UnsupportedError("is an empty tensor")
                 views[tensor] = self._rules[tensor.op](tensor, *inputs)
             except UnsupportedError as error:
@@ -205,7 +205,7 @@ class Follower:
                 dims.append((Factor("batch", batch, 0),))
                 batch = 0
             elif isinstance(dim, Size) or (had_set and dim == self.size and not order):
-                dims.append((Factor("set", traced(dim), order),))
+                dims.append((Factor("set", max(traced(dim), 1), order),))
                 order += 1
             else:
                 dims.append(features(max(dim, 1)))

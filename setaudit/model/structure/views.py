@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from setaudit.arrays import Ints
-from setaudit.model.graph.size import Dim, Size, exact_quotient, set_size, traced
+from setaudit.model.graph.size import Dim, Size, exact_quotient, pinned, set_size
 from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.network import ops
 from setaudit.network.network import Node, make, spread
@@ -82,8 +82,8 @@ def repeated(dim: Dim) -> Dimension:
     if not isinstance(dim, Size):
         return features(dim)
     rest = exact_quotient(dim, set_size(dim.n))
-    if rest is None:
-        return (Factor("set", traced(dim)),)
+    if rest is None:  # such as n + 1, which a sum must not take for n
+        return features(pinned(dim))
     return (*repeated(rest), Factor("set", dim.n))
 
 

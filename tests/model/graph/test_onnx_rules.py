@@ -210,3 +210,31 @@ def test_only_known_attributes_opsets_and_domains_are_read(node, opset, cause):
 
     assert y.op == "opaque"
     assert cause in y.attrs["reason"]
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "Add(n, two)",
+        "Sub(n, two)",
+        "Mul(n, two)",
+        "Min(n, two)",
+        "Mod<fmod=1>(n, two)",
+        "Div(n, two)",
+    ],
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        "m = ReduceMean(x, one) s = Concat<axis=0>(one, k, one) y = Expand(m, s)",
+        "h = Slice(x, two, k, one) s = Shape<start=1, end=2>(h) f = Cast<to=1>(s) y = Mul(x, f)",
+        "d = Sub(one, k) q = Div(d, two) f = Cast<to=1>(q) y = Mul(x, f)",
+    ],
+)
+def test_arithmetic_on_the_size_holds_at_every_size_that_is_covered(count, use, tmp_path):
+    model = model_of(f"n = Shape<start=1, end=2>(x) k = {count} {use}", 20, tmp_path)
+    sets = model.as_seen(random_sets([2, 3, 4, 5, 22, 23, 24, 40], dim=4))
+    covered = model.covers(sets)
+
+    assert covered.any()
+    assert model.run_exact(sets)[covered] == pytest.approx(model.run(sets)[covered], rel=1e-4, abs=1e-4)
