@@ -12,7 +12,7 @@ from setaudit.model.graph.trace import UnsupportedError
 from setaudit.model.structure import raw
 from setaudit.model.structure.views import (
     Factor,
-    View,
+    TensorView,
     align,
     apply,
     features,
@@ -30,15 +30,15 @@ _MOST_ELEMENT_IDS = 1 << 11
 _MOST_CONTEXT_IDS = 1 << 16
 
 
-def channelwise(op: ops.Op, *operands: View) -> View:
+def channelwise(op: ops.Op, *operands: TensorView) -> TensorView:
     """`op` applied entry by entry, with broadcasting."""
     views = share_set_axes(align(operands))
     indices = np.broadcast_arrays(*(view.index for view in views))
     node = apply(op, *(select(view.node, index) for view, index in zip(views, indices, strict=True)))
-    return View(node, views[0].dims, np.arange(node.width).reshape(indices[0].shape))
+    return TensorView(node, views[0].dims, np.arange(node.width).reshape(indices[0].shape))
 
 
-def unary(tensor: Tensor, x: View, *params: View) -> View:
+def unary(tensor: Tensor, x: TensorView, *params: TensorView) -> TensorView:
     """An activation, whose parameters may differ from channel to channel."""
     x, *aligned = align([x, *params])
     index, *places = np.broadcast_arrays(x.index, *(param.index for param in aligned))
@@ -49,15 +49,15 @@ def unary(tensor: Tensor, x: View, *params: View) -> View:
         value = param.node.op.value[place].reshape(-1)
         values.append(value[:1] if np.all(value == value[0]) else value)
     node = apply(ops.Activation(tensor.attrs["kind"], tuple(values)), select(x.node, index))
-    return View(node, x.dims, np.arange(node.width).reshape(index.shape))
+    return TensorView(node, x.dims, np.arange(node.width).reshape(index.shape))
 
 
-def reduce(kind: str, x: View, axes: Sequence[int]) -> View:
+def reduce(kind: str, x: TensorView, axes: Sequence[int]) -> TensorView:
     """A pool along set factors, and a grouped reduction along feature factors."""
     return _reduce_factors(kind, x, [at for axis in axes for at in x.span(axis)])
 
 
-def _reduce_factors(kind: str, x: View, positions: Sequence[int]) -> View:
+def _reduce_factors(kind: str, x: TensorView, positions: Sequence[int]) -> TensorView:
     x, slots = _open(x, positions)
     inner = [at for at in positions if x.factors[at].role == "feature"]
     node, outer_shape, size = _in_groups(x, inner)
@@ -68,10 +68,10 @@ def _reduce_factors(kind: str, x: View, positions: Sequence[int]) -> View:
     kept = [size for at, size in enumerate(outer_shape) if at not in positions]
     for slot in sorted(slots, reverse=True):
         node, dims = apply(ops.Pool(kind, slot), node), without_slot(dims, slot)
-    return View(node, dims, np.arange(node.width).reshape(kept))
+    return TensorView(node, dims, np.arange(node.width).reshape(kept))
 
 
-def _open(x: View, positions: Sequence[int]) -> tuple[View, list[int]]:
+def _open(x: TensorView, positions: Sequence[int]) -> tuple[TensorView, list[int]]:
     """The view with a real set axis behind each set factor at these positions, and those axes."""
     if any(x.factors[at].role == "batch" for at in positions):
         raise UnsupportedError(MIXES_BATCH)
@@ -79,7 +79,7 @@ def _open(x: View, positions: Sequence[int]) -> tuple[View, list[int]]:
     return x, [x.factors[at].slot or 0 for at in positions if x.factors[at].role == "set"]
 
 
-def _in_groups(x: View, inner: Sequence[int]) -> tuple[Node, list[int], int]:
+def _in_groups(x: TensorView, inner: Sequence[int]) -> tuple[Node, list[int], int]:
     """A node whose runs of channels go along the `inner` factors, the shape of the runs, and their length."""
     index = widen(x.index, x.factors, inner)
     node = select(x.node, np.moveaxis(index, inner, range(-len(inner), 0)))
@@ -87,15 +87,15 @@ def _in_groups(x: View, inner: Sequence[int]) -> tuple[Node, list[int], int]:
     return node, outer_shape, math.prod(index.shape[at] for at in inner)
 
 
-def _within_groups(kind: str, x: View, axis: int) -> View:
+def _within_groups(kind: str, x: TensorView, axis: int) -> TensorView:
     inner = list(x.span(axis))
     node, outer_shape, size = _in_groups(x, inner)
     shape = [size for at, size in enumerate(outer_shape) if at not in inner] + [f.size for f in x.dims[axis]]
     index = np.moveaxis(np.arange(node.width).reshape(shape), range(-len(inner), 0), inner)
-    return View(apply(ops.Grouped(kind, size), node), x.dims, index)
+    return TensorView(apply(ops.Grouped(kind, size), node), x.dims, index)
 
 
-def softmax(tensor: Tensor, x: View) -> View:
+def softmax(tensor: Tensor, x: TensorView) -> TensorView:
     """Softmax or its logarithm, over features, the set, or both."""
     kind, axis = tensor.attrs["kind"], tensor.attrs["axis"]
     x, slots = _open(x, x.span(axis))
@@ -107,7 +107,7 @@ def softmax(tensor: Tensor, x: View) -> View:
     return channelwise(ops.Activation("exp"), logarithm) if kind == "softmax" else logarithm
 
 
-def sort(tensor: Tensor, x: View) -> View:
+def sort(tensor: Tensor, x: TensorView) -> TensorView:
     """A sort of features, or of each channel along the set."""
     axis, descending = tensor.attrs["axis"], tensor.attrs["descending"]
     x, slots = _open(x, x.span(axis))
@@ -119,7 +119,7 @@ def sort(tensor: Tensor, x: View) -> View:
     return channelwise(raw.Sorted(slots[0], descending), x)
 
 
-def matmul(tensor: Tensor, a: View, b: View) -> View:
+def matmul(tensor: Tensor, a: TensorView, b: TensorView) -> TensorView:
     """As `sum(a[..., :, :, None] * b[..., None, :, :], -2)`, without forming that product over features."""
     a, b = replace(a, dims=(*a.dims, ())), replace(b, dims=(*b.dims[:-2], (), *b.dims[-2:]))
     a, b = share_set_axes(align([a, b]))
@@ -130,7 +130,7 @@ def matmul(tensor: Tensor, a: View, b: View) -> View:
     return replace(result, dims=(*result.dims[:-2], result.dims[-1]))
 
 
-def _multiply_features(a: View, b: View, inner: list[int]) -> View:
+def _multiply_features(a: TensorView, b: TensorView, inner: list[int]) -> TensorView:
     """The product of two aligned views, summed over the feature factors `inner`."""
     left, right = widen(a.index, a.factors, inner), widen(b.index, b.factors, inner)
     outer = [at for at in range(left.ndim) if at not in inner]
@@ -150,10 +150,10 @@ def _multiply_features(a: View, b: View, inner: list[int]) -> View:
     dims = tuple(
         tuple(a.factors[at] for at in a.span(axis) if at not in inner) for axis in range(len(a.dims))
     )
-    return View(node, dims, index)
+    return TensorView(node, dims, index)
 
 
-def scatter(tensor: Tensor, base: View, index: View, source: View) -> View:
+def scatter(tensor: Tensor, base: TensorView, index: TensorView, source: TensorView) -> TensorView:
     """Pooling of flat elements by a batch vector."""
     kind = tensor.attrs["kind"]
     if not isinstance(index.node.op, raw.SetIndex):
@@ -175,7 +175,7 @@ def scatter(tensor: Tensor, base: View, index: View, source: View) -> View:
     return channelwise(ops.Binary({"sum": "add", "product": "mul"}.get(kind, kind)), pooled, base)
 
 
-def embed(table: Floats, ids: View) -> View:
+def embed(table: Floats, ids: TensorView) -> TensorView:
     """`table[ids]` for a compact view, as the function that joins the table's rows by straight lines.
 
     It equals the lookup at every id that runs, negative ones too, which count from the end.
@@ -192,10 +192,12 @@ def embed(table: Floats, ids: View) -> View:
     node = apply(ops.MatrixProduct(1, count, len(steps), width), passed, matrix)
     node = apply(ops.Scale(np.ones(node.width), np.tile(rows[0], count)), node)
     shape = [*ids.index.shape, *(size for size in table.shape[1:] if size != 1)]
-    return View(node, (*ids.dims, *map(features, table.shape[1:])), np.arange(node.width).reshape(shape))
+    return TensorView(
+        node, (*ids.dims, *map(features, table.shape[1:])), np.arange(node.width).reshape(shape)
+    )
 
 
-def to_elements(x: View, index: View) -> View:
+def to_elements(x: TensorView, index: TensorView) -> TensorView:
     """`x[batch_vector]`: each set's row, repeated for its elements."""
     batch = tuple(factor for factor in index.dims[0] if factor.role == "batch")
     if x.dims[0] != batch and not (x.repeats_along(0) and x.dims[0] == features(length(batch))):

@@ -15,7 +15,7 @@ from setaudit.model.structure.views import (
     BatchError,
     Dimension,
     Factor,
-    View,
+    TensorView,
     apply,
     compact,
     features,
@@ -26,7 +26,7 @@ from setaudit.network import ops
 from setaudit.network.network import Node, ancestry
 from setaudit.network.rewrite.match import argument
 
-_RULES: dict[str, Callable[..., View]] = {
+_RULES: dict[str, Callable[..., TensorView]] = {
     "binary": lambda tensor, a, b: computation.channelwise(ops.Binary(tensor.attrs["kind"]), a, b),
     "copy": lambda tensor, x: x,
     "expand": movement.expand,
@@ -58,7 +58,7 @@ class Follower:
         self.table: Floats | None = None
         self.ids: dict[int, int] = {}
         self.splits_batch = False
-        self._rules: dict[str, Callable[..., View]] = {
+        self._rules: dict[str, Callable[..., TensorView]] = {
             **_RULES,
             "concat": self._concat,
             "constant": self._constant,
@@ -69,9 +69,9 @@ class Follower:
             "unary": self._unary,
         }
 
-    def follow(self, output: Tensor) -> View:
+    def follow(self, output: Tensor) -> TensorView:
         """The view of `output`. What has no rule becomes an opaque node."""
-        views: dict[Tensor, View] = {}
+        views: dict[Tensor, TensorView] = {}
         for tensor in ancestry([output]):
             current().enter(tensor.name)
             inputs = [views[source] for source in tensor.inputs]
@@ -95,13 +95,13 @@ class Follower:
         op = ops.Opaque(guess.attrs["reason"], guess.attrs["discontinuous"])
         return Node(op, (self.elements, node), node.width, node.order, guess.name)
 
-    def _all_ranks(self, view: View) -> View:
+    def _all_ranks(self, view: TensorView) -> TensorView:
         if not isinstance(view.node.op, raw.Sorted):
             return view
         current().depend_on_size("uses every rank of the sorted set")
         return movement.keep_ranks(view, np.arange(self.size))
 
-    def _input(self, tensor: Tensor) -> View:
+    def _input(self, tensor: Tensor) -> TensorView:
         spec: InputSpec = tensor.attrs["spec"]
         view = whole(self._leaf(spec), [self._input_dim(spec, tensor, axis) for axis in range(tensor.rank)])
         if spec.role != "padding":
@@ -129,11 +129,11 @@ class Follower:
             Factor("set", self.size, 0),
         )
 
-    def _concat(self, tensor: Tensor, *parts: View) -> View:
+    def _concat(self, tensor: Tensor, *parts: TensorView) -> TensorView:
         unrolled = movement.restack(tensor.attrs["axis"], parts) if len(parts) == self.size else None
         return unrolled or movement.concat(tensor, *parts)
 
-    def _constant(self, tensor: Tensor) -> View:
+    def _constant(self, tensor: Tensor) -> TensorView:
         dims = [features(size) for size in tensor.value.shape]
         if self._is_positions(tensor):
             current().bake_size()
@@ -148,17 +148,17 @@ class Follower:
         fits = bool(self.signature.having("lengths")) and self.size in tensor.shape
         return fits and np.array_equal(tensor.value.reshape(-1), np.arange(self.size))
 
-    def _positions(self, tensor: Tensor) -> View:
+    def _positions(self, tensor: Tensor) -> TensorView:
         if tensor.shape != (set_size(self.size),):
             raise UnsupportedError("numbers the elements, so order may matter")
         return whole(Node(raw.Position(), (), 1, 1, tensor.name), [(Factor("set", self.size, 0),)])
 
-    def _unary(self, tensor: Tensor, x: View, *params: View) -> View:
+    def _unary(self, tensor: Tensor, x: TensorView, *params: TensorView) -> TensorView:
         if isinstance(x.node.op, raw.Token) and tensor.attrs["kind"] == "trunc":
             return x
         return computation.unary(tensor, x, *params)
 
-    def _lookup(self, tensor: Tensor, x: View, index: View) -> View:
+    def _lookup(self, tensor: Tensor, x: TensorView, index: TensorView) -> TensorView:
         if tensor.attrs["axis"] == 0 and isinstance(index.node.op, raw.SetIndex) and len(index.dims) == 1:
             return computation.to_elements(x, index)
         table = tensor.inputs[0]
@@ -173,9 +173,9 @@ class Follower:
             raise UnsupportedError("looks the tokens up in a second table")
         shape = [size for size in table.value.shape[1:] if size != 1]
         channels = np.arange(vectors.shape[1]).reshape([1] * index.index.ndim + shape)
-        return View(self.elements, (*index.dims, *map(features, table.value.shape[1:])), channels)
+        return TensorView(self.elements, (*index.dims, *map(features, table.value.shape[1:])), channels)
 
-    def _by_ids(self, table: Floats, index: View) -> View:
+    def _by_ids(self, table: Floats, index: TensorView) -> TensorView:
         """A lookup by ids that are features of the elements, or context."""
         source, channels = index.node, np.arange(index.node.width)
         while isinstance(source.op, ops.Select) or argument(source, "trunc"):
@@ -187,7 +187,7 @@ class Follower:
             raise UnsupportedError(_BY_INDICES)
         return computation.embed(table, index)
 
-    def _opaque(self, tensor: Tensor, *inputs: View) -> View:
+    def _opaque(self, tensor: Tensor, *inputs: TensorView) -> TensorView:
         if tensor.attrs.get("false_if_finite") and tensor not in self._unproved:
             self.taken_for_finite[tensor] = compact(inputs[0]).node
             return movement.expand(tensor, whole(apply(ops.Const(np.zeros(1))), []))
@@ -195,7 +195,7 @@ class Follower:
             tensor, list(inputs), ops.Opaque(tensor.attrs["reason"], tensor.attrs["discontinuous"])
         )
 
-    def _blocked(self, tensor: Tensor, inputs: list[View], op: ops.Opaque) -> View:
+    def _blocked(self, tensor: Tensor, inputs: list[TensorView], op: ops.Opaque) -> TensorView:
         """An opaque node. Its axes are guessed from its shape, so that later pools can still be named."""
         had_set = any(view.node.order for view in inputs)
         dims: list[Dimension] = []

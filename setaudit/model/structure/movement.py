@@ -14,7 +14,7 @@ from setaudit.model.structure.views import (
     BatchError,
     Dimension,
     Factor,
-    View,
+    TensorView,
     align,
     apply,
     compact,
@@ -40,7 +40,7 @@ class JoinError(UnsupportedError):
     """Other elements are appended to the set."""
 
 
-def reshape(tensor: Tensor, x: View) -> View:
+def reshape(tensor: Tensor, x: TensorView) -> TensorView:
     """Regroups the factors. A set axis whose length is spelled as a number bakes the size."""
     view = regroup(x, [traced(dim) for dim in tensor.shape])
     for dim, factors in zip(tensor.shape, view.dims, strict=True):
@@ -49,14 +49,14 @@ def reshape(tensor: Tensor, x: View) -> View:
     return view
 
 
-def transpose(tensor: Tensor, x: View) -> View:
+def transpose(tensor: Tensor, x: TensorView) -> TensorView:
     """Reorders the dimensions, each with its factors."""
     order = tensor.attrs["order"]
     index = x.index.transpose([at for axis in order for at in x.span(axis)])
-    return View(x.node, tuple(x.dims[axis] for axis in order), index)
+    return TensorView(x.node, tuple(x.dims[axis] for axis in order), index)
 
 
-def expand(tensor: Tensor, x: View) -> View:
+def expand(tensor: Tensor, x: TensorView) -> TensorView:
     """Repeats the value along new dimensions."""
     x = replace(x, dims=((),) * (tensor.rank - len(x.dims)) + x.dims)
     for axis, dim in enumerate(tensor.shape):
@@ -65,7 +65,7 @@ def expand(tensor: Tensor, x: View) -> View:
     return x
 
 
-def narrow(tensor: Tensor, x: View) -> View:
+def narrow(tensor: Tensor, x: TensorView) -> TensorView:
     """A slice of features, of the ranks of a sorted set, or of one element."""
     axis, start, stop = (tensor.attrs[key] for key in ("axis", "start", "stop"))
     if x.repeats_along(axis):
@@ -84,7 +84,7 @@ def narrow(tensor: Tensor, x: View) -> View:
     return _pick(x, axis, np.arange(traced(start) // step, traced(stop) // step))
 
 
-def take(tensor: Tensor, x: View) -> View:
+def take(tensor: Tensor, x: TensorView) -> TensorView:
     """Constant indices into features, into the ranks of a sorted set, or of one element."""
     axis, indices = tensor.attrs["axis"], tensor.attrs["indices"]
     if x.repeats_along(axis):
@@ -98,7 +98,7 @@ def take(tensor: Tensor, x: View) -> View:
     return _pick(x, axis, indices)
 
 
-def concat(tensor: Tensor, *parts: View) -> View:
+def concat(tensor: Tensor, *parts: TensorView) -> TensorView:
     """Parts that each hold the whole batch or set are stacked, as attention heads often are."""
     axis = tensor.attrs["axis"]
     block = max((_block(part.dims[axis]) for part in parts), key=len)
@@ -122,7 +122,7 @@ def concat(tensor: Tensor, *parts: View) -> View:
     return _with_lead(replace(stacked[0], node=node), axis, np.concatenate(indices, at))
 
 
-def restack(axis: int, parts: Sequence[View]) -> View | None:
+def restack(axis: int, parts: Sequence[TensorView]) -> TensorView | None:
     """One part for each element as a set again, if each part is the same function of its own element."""
     first, shared = parts[0], Rewriter([])
     node = _for_every_element(first.node, 0)
@@ -135,7 +135,7 @@ def restack(axis: int, parts: Sequence[View]) -> View | None:
     assert node is not None
     current().depend_on_size(f"stacks exactly {len(parts)} elements")
     dims = (*first.dims[:axis], (Factor("set", len(parts), 0), *first.dims[axis]), *first.dims[axis + 1 :])
-    return View(node, dims, np.expand_dims(first.index, first.span(axis).start))
+    return TensorView(node, dims, np.expand_dims(first.index, first.span(axis).start))
 
 
 def _for_every_element(output: Node, position: int) -> Node | None:
@@ -152,16 +152,16 @@ def _for_every_element(output: Node, position: int) -> Node | None:
     return lifted.get(output)
 
 
-def _is_set_axis(x: View, axis: int) -> bool:
+def _is_set_axis(x: TensorView, axis: int) -> bool:
     return x.node.order == 1 and [(f.role, f.slot) for f in x.dims[axis]] == [("set", 0)]
 
 
-def _element(x: View, axis: int, position: int) -> View:
+def _element(x: TensorView, axis: int, position: int) -> TensorView:
     node = Node(raw.Element(_BY_POSITION, position=position), (x.node,), x.node.width, 0, current().node)
     return replace(x, node=node).with_dim(axis, ())
 
 
-def keep_ranks(x: View, ranks: Ints) -> View:
+def keep_ranks(x: TensorView, ranks: Ints) -> TensorView:
     """Turn a sorted set axis into features that hold these ranks; negative ones count from the end."""
     op = x.node.op
     assert isinstance(op, raw.Sorted)
@@ -171,10 +171,10 @@ def keep_ranks(x: View, ranks: Ints) -> View:
     offsets = np.arange(len(ranks)).reshape(-1, *[1] * (x.index.ndim - at - 1)) * x.node.width
     rank = Factor("feature", len(ranks))
     dims = [tuple(rank if factor == x.factors[at] else factor for factor in dim) for dim in x.dims]
-    return tidy(View(pooled, without_slot(dims, op.axis), x.index + offsets))
+    return tidy(TensorView(pooled, without_slot(dims, op.axis), x.index + offsets))
 
 
-def _is_sorted_along(x: View, axis: int) -> bool:
+def _is_sorted_along(x: TensorView, axis: int) -> bool:
     op = x.node.op
     return isinstance(op, raw.Sorted) and [(f.role, f.slot) for f in x.dims[axis]] == [("set", op.axis)]
 
@@ -190,13 +190,13 @@ def _cutting(block: Dimension) -> UnsupportedError:
     return UnsupportedError(_BY_POSITION)
 
 
-def _pick(x: View, axis: int, indices: Ints) -> View:
+def _pick(x: TensorView, axis: int, indices: Ints) -> TensorView:
     x = merge_features(x, axis, len(x.dims[axis]) - len(_block(x.dims[axis])))
     at = x.span(axis).start
     return _with_lead(x, axis, widen(x.index, x.factors, [at]).take(indices, at))
 
 
-def _with_lead(x: View, axis: int, index: Ints) -> View:
+def _with_lead(x: TensorView, axis: int, index: Ints) -> TensorView:
     """The view with a new index, which sets the size of the dimension's leading feature factor."""
     dim = (Factor("feature", index.shape[x.span(axis).start]), *x.dims[axis][1:])
-    return tidy(View(x.node, (*x.dims[:axis], dim, *x.dims[axis + 1 :]), index))
+    return tidy(TensorView(x.node, (*x.dims[:axis], dim, *x.dims[axis + 1 :]), index))

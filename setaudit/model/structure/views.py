@@ -34,7 +34,7 @@ Dimension = tuple[Factor, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class TensorView:
     """A node, and the layout of its channels and set axes in a tensor."""
 
     node: Node
@@ -55,11 +55,13 @@ class View:
         """Whether the value is the same all along this dimension."""
         return all(self.factors[at].slot is None and self.index.shape[at] == 1 for at in self.span(axis))
 
-    def with_dim(self, axis: int, dim: Dimension) -> View:
+    def with_dim(self, axis: int, dim: Dimension) -> TensorView:
         """The view with a dimension that only repeats replaced by another."""
         span = self.span(axis)
         shape = (*self.index.shape[: span.start], *[1] * len(dim), *self.index.shape[span.stop :])
-        return View(self.node, (*self.dims[:axis], dim, *self.dims[axis + 1 :]), self.index.reshape(shape))
+        return TensorView(
+            self.node, (*self.dims[:axis], dim, *self.dims[axis + 1 :]), self.index.reshape(shape)
+        )
 
 
 def apply(op: ops.Op, *inputs: Node) -> Node:
@@ -87,10 +89,10 @@ def repeated(dim: Dim) -> Dimension:
     return (*repeated(rest), Factor("set", dim.n))
 
 
-def whole(node: Node, dims: Sequence[Dimension]) -> View:
+def whole(node: Node, dims: Sequence[Dimension]) -> TensorView:
     """The view that lays out all of the node's channels, in order, over the feature factors."""
     shape = [factor.size if factor.role == "feature" else 1 for dim in dims for factor in dim]
-    return View(node, tuple(dims), np.arange(node.width).reshape(shape))
+    return TensorView(node, tuple(dims), np.arange(node.width).reshape(shape))
 
 
 def select(node: Node, index: Ints) -> Node:
@@ -101,9 +103,9 @@ def select(node: Node, index: Ints) -> Node:
     return apply(ops.Select(flat), node)
 
 
-def compact(view: View) -> View:
+def compact(view: TensorView) -> TensorView:
     """The same tensor, on a node that holds exactly its channels, in order."""
-    return View(
+    return TensorView(
         select(view.node, view.index), view.dims, np.arange(view.index.size).reshape(view.index.shape)
     )
 
@@ -117,7 +119,7 @@ def widen(index: Ints, factors: Sequence[Factor], positions: Sequence[int]) -> I
     return np.broadcast_to(index, shape)
 
 
-def regroup(view: View, lengths: Sequence[int]) -> View:
+def regroup(view: TensorView, lengths: Sequence[int]) -> TensorView:
     """Reshape. Feature factors may be split and merged; batch and set factors stay whole."""
     factors, index, at, dims = view.factors, view.index, 0, []
     for wanted in lengths:
@@ -138,23 +140,23 @@ def regroup(view: View, lengths: Sequence[int]) -> View:
             else:
                 raise UnsupportedError("cuts the set or batch axis into pieces")
         dims.append(tuple(factors[start:at]))
-    return View(view.node, tuple(dims), index)
+    return TensorView(view.node, tuple(dims), index)
 
 
-def merge_features(view: View, axis: int, count: int) -> View:
+def merge_features(view: TensorView, axis: int, count: int) -> TensorView:
     """The view with the first `count` factors of a dimension, all features, as one (of size 1 if none)."""
     span, dim = view.span(axis), view.dims[axis]
     size = length(dim[:count])
     _, index = _refactor(view.factors, view.index, span[:count] or range(span.start, span.start), [size])
     merged = (Factor("feature", size), *dim[count:])
-    return View(view.node, (*view.dims[:axis], merged, *view.dims[axis + 1 :]), index)
+    return TensorView(view.node, (*view.dims[:axis], merged, *view.dims[axis + 1 :]), index)
 
 
-def tidy(view: View) -> View:
+def tidy(view: TensorView) -> TensorView:
     """The view without feature factors of size 1."""
     shape = [size for size, factor in zip(view.index.shape, view.factors, strict=True) if factor.size != 1]
     dims = tuple(tuple(factor for factor in dim if factor.size != 1) for dim in view.dims)
-    return View(view.node, dims, view.index.reshape(shape))
+    return TensorView(view.node, dims, view.index.reshape(shape))
 
 
 def without_slot(dims: Sequence[Dimension], slot: int) -> tuple[Dimension, ...]:
@@ -183,7 +185,7 @@ class BatchError(UnsupportedError):
     """The node takes the batch apart or treats its sets differently, which a batch of one would not show."""
 
 
-def align(views: Sequence[View], skip: int | None = None) -> list[View]:
+def align(views: Sequence[TensorView], skip: int | None = None) -> list[TensorView]:
     """The views with equal rank and, but for dimension `skip`, the same factors in each dimension."""
     rank = max(len(view.dims) for view in views)
     aligned = [replace(view, dims=((),) * (rank - len(view.dims)) + view.dims) for view in views]
@@ -199,7 +201,7 @@ def _richness(dim: Dimension) -> tuple[int, ...]:
     return live, sum(factor.role != "feature" for factor in dim), length(dim), len(dim)
 
 
-def conform(view: View, axis: int, pattern: Dimension) -> View:
+def conform(view: TensorView, axis: int, pattern: Dimension) -> TensorView:
     """The view with one dimension factored like `pattern`."""
     blank = tuple(replace(factor, slot=None) if factor.role == "set" else factor for factor in pattern)
     if view.dims[axis] and _sets(view.dims[axis]) != _sets(pattern):
@@ -218,7 +220,7 @@ def _sets(dim: Dimension) -> int:
     return sum(factor.role == "set" for factor in dim)
 
 
-def _as_factor(view: View, axis: int, wanted: Factor) -> View:
+def _as_factor(view: TensorView, axis: int, wanted: Factor) -> TensorView:
     dim = view.dims[axis]
     if all(factor.role == "feature" for factor in dim):
         view = merge_features(view, axis, len(dim))
@@ -228,7 +230,7 @@ def _as_factor(view: View, axis: int, wanted: Factor) -> View:
     raise UnsupportedError("lines up the set or batch axis with a different axis")
 
 
-def _as_repetition(view: View, axis: int, wanted: Factor) -> View:
+def _as_repetition(view: TensorView, axis: int, wanted: Factor) -> TensorView:
     """A feature factor may stand for the set or the batch only if nothing varies along it."""
     at = view.span(axis).start
     op = view.node.op
@@ -240,7 +242,7 @@ def _as_repetition(view: View, axis: int, wanted: Factor) -> View:
     raise UnsupportedError("gives each position in the set its own weights, so order matters")
 
 
-def share_set_axes(views: Sequence[View], also: Sequence[int] = ()) -> list[View]:
+def share_set_axes(views: Sequence[TensorView], also: Sequence[int] = ()) -> list[TensorView]:
     """Aligned views on nodes with the same set axes: those of any view, and those at positions `also`."""
     columns = list(zip(*(view.factors for view in views), strict=True))
     live = [
@@ -251,10 +253,10 @@ def share_set_axes(views: Sequence[View], also: Sequence[int] = ()) -> list[View
     return [_with_set_axes(view, live) for view in views]
 
 
-def _with_set_axes(view: View, live: list[int]) -> View:
+def _with_set_axes(view: TensorView, live: list[int]) -> TensorView:
     factors = view.factors
     own = sorted((factors[at].slot, slot) for slot, at in enumerate(live) if factors[at].slot is not None)
     node = spread(view.node, len(live), tuple(slot for _, slot in own))
     renumbered = [replace(f, slot=live.index(at)) if at in live else f for at, f in enumerate(factors)]
     dims = tuple(tuple(renumbered[at] for at in view.span(axis)) for axis in range(len(view.dims)))
-    return View(node, dims, view.index)
+    return TensorView(node, dims, view.index)
