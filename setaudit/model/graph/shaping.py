@@ -198,6 +198,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, axis: int, before: int, after: int, value: Any) -> Tensor:
     """Adds entries at the ends of an axis; a negative count removes them."""
+
     def border(length: int) -> Tensor:
         return fill([*x.shape[:axis], max(length, 0), *x.shape[axis + 1 :]], value, x.kind)
 

@@ -206,7 +206,8 @@ def _layer_norm(
 
 def _lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     """A vector of norm 0 gives 0. No other norm is below the floor that does this."""
-    norm = {1: _reduce_l1, 2: partial(_reduce, "norm")}[p](x, [axis])
+    _require(p in (1, 2), f"normalises by a {p}-norm, which has no rule")
+    norm = _reduce_l1(x, [axis]) if p == 1 else _reduce("norm", x, [axis])
     return ar.div(x, ar.clip(norm, np.finfo(float).smallest_subnormal, None))
 
 
