@@ -29,17 +29,6 @@ _LARGEST_EXPONENT = 80
 """float32 overflows at `exp(88.7)`."""
 
 
-def downstream(net: SetNet, *sources: Node) -> set[Node]:  # TEMPORARY
-    """The sources and every node that depends on one."""
-    depends = net.forward(lambda node, *inputs: any(inputs), dict.fromkeys(sources, True))
-    return set(filter(depends.get, depends))
-
-
-def jumping_nodes(net: SetNet) -> tuple[Node, ...]:  # TEMPORARY
-    """Use `net.jumps`."""
-    return net.jumps
-
-
 def find_pools(
     net: SetNet, output: Tensor, leaky: set[str] | None, order: Mapping[str, int], size: int | None
 ) -> tuple[FoundPool, ...]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.model.structure import names, raw
+from setaudit.model.structure import raw
+from setaudit.model.structure.signature import LENGTH_NAME
 from setaudit.model.structure.summary import DerivedMask
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
@@ -162,7 +163,7 @@ def counts_elements(output: Node, name: str) -> bool:
                 carriers.add(node)
             elif not (pair := operands(node, "div")) or pair[0] in carriers:
                 return MASK in nodes
-    return MASK in nodes or bool(names.LENGTH.search(name))
+    return MASK in nodes or bool(LENGTH_NAME.search(name))
 
 
 @dataclass(frozen=True)
