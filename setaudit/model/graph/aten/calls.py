@@ -33,8 +33,8 @@ from setaudit.model.graph.trace import UnsupportedError, current
 _UNMARKED_VIEWS = (*DROPOUTS, "type_as", "einsum", "_unsafe_view", "broadcast_tensors")
 """Operators with a rule that can return an argument's memory though their schemas do not say so."""
 
-_NOT_FROM_VALUES = ("empty", "strided", "resize", "set_", "_reshape_alias", "unsafe_split", "unsafe_chunk")
-"""With one of these in its name, an operator depends on how memory is laid out, or on what it held before."""
+_NOT_FROM_VALUES = ("empty", "strided", "resize", "::set_", "_reshape_alias", "from_file")
+"""With one of these in its name, an operator depends on a file, or on the layout or old content of memory."""
 
 
 @dataclass(frozen=True)
@@ -121,20 +121,21 @@ class Calls:
             name = name.replace("__i", "__") if name.startswith("__") else name[:-1]
         now = self.read(dict(arguments))
         rehearsal = self._rehearse(operator, now)
-        result, followed = self._result(operator, name, now, rehearsal)
+        result = self._result(operator, name, now, rehearsal)
         if any(isinstance(one.type, torch.ListType) for one in schema.returns):
-            self.measure(now if followed else result)  # its length is a plain number
+            self.measure(result)  # its length is a plain number
         if in_place:
             self._write(written[0], result)
         else:
             for target in written:
                 self._write(target, self._spoiled(target, *tensors_in(now)))
+        sources = tensors_in([arguments[one.name] for one in marked])
         if name in _UNMARKED_VIEWS:
-            sources = tensors_in(arguments["self"] if name == "type_as" else dict(arguments))
-        elif followed:
-            sources = tensors_in([arguments[one.name] for one in marked if schema.returns[0].alias_info])
-        else:
-            sources = self._possible_sources(arguments, rehearsal)
+            sources = tensors_in(arguments["self"] if name == "type_as" else arguments)
+        if name in ("to", "type_as") and self.type_of(result) != self.type_of(now["self"]):
+            sources = []  # a change of type makes a copy
+        if name not in RULES:
+            sources += self._possible_sources(arguments, rehearsal)
         result = written[0] if in_place else result
         if sources:
             self.share(*sources, *tensors_in(result))
@@ -142,16 +143,15 @@ class Calls:
 
     def _result(
         self, operator: Any, name: str, arguments: dict[str, Any], rehearsal: _Rehearsal | None
-    ) -> tuple[Any, bool]:
-        """The operator's result, and whether a rule covers it."""
+    ) -> Any:
+        """torch's own result for constants, else the rule's, else opaque tensors."""
         tensors = tensors_in(arguments)
         foldable = rehearsal and _is_pure(operator) and all(x.is_constant for x in tensors)
-        result, followed = None, name in RULES
+        result = None
         if not foldable or _sizes_in(arguments):
             try:
                 result = self._by_rule(operator, name, arguments, rehearsal)
             except Exception as error:  # whatever a rule cannot take must end as an opaque node
-                followed = False
                 result = None if foldable else _unknown(operator, tensors, rehearsal, error)
         if result is None and rehearsal:
             for size in _sizes_in(arguments):
@@ -163,7 +163,7 @@ class Calls:
                 self._types[x] = real.dtype
                 if not x.is_constant:
                     note_precision(real.dtype)
-        return result, followed
+        return result
 
     def _by_rule(self, operator: Any, name: str, given: dict[str, Any], rehearsal: _Rehearsal | None) -> Any:
         schema = operator._schema
@@ -171,7 +171,7 @@ class Calls:
             raise UnsupportedError(f"is {schema.name}, which has no rule")
         for one in schema.arguments:
             if tensors_in(given[one.name]) and not any(
-                word in str(one.type) for word in ("Tensor", "number")
+                word in str(one.type) for word in ("Tensor", "number", "float")
             ):
                 raise UnsupportedError(f"has a computed {one.name}, where only a constant has a rule")
         (_, first), *rest = given.items()
@@ -210,14 +210,12 @@ class Calls:
 
     def _possible_sources(self, arguments: Mapping[str, Any], rehearsal: _Rehearsal | None) -> list[Tensor]:
         """What an operator without a rule may return a view of: any argument, but a weight only if it did."""
-        if rehearsal is None:
-            return tensors_in(dict(arguments))
-        returned = {_memory(real) for real in leaves(rehearsal.result)}
-        return [
-            x
-            for x, real in zip(leaves(dict(arguments)), leaves(rehearsal.arguments), strict=True)
-            if isinstance(x, Tensor) and (self._stored.isdisjoint(self.views(x)) or _memory(real) in returned)
-        ]
+        viewed = set()
+        if rehearsal:
+            returned = {_memory(real) for real in leaves(rehearsal.result)} - {None}
+            pairs = zip(leaves(arguments), leaves(rehearsal.arguments), strict=True)
+            viewed = {x for x, real in pairs if _memory(real) in returned}
+        return [x for x in tensors_in(arguments) if x in viewed or self._stored.isdisjoint(self.views(x))]
 
     def _write(self, target: Tensor, value: Tensor) -> None:
         before = self.read(target)
@@ -277,7 +275,7 @@ def _check_types(name: str, given: Mapping[str, Any], rehearsal: _Rehearsal) -> 
     for real in (*taken, *returned):
         if not is_ordinary(real) or real.dtype not in SCRIPT_TYPES.values():
             raise UnsupportedError(f"works on {real.dtype} in {real.layout} layout, which has no rule")
-    if any(isinstance(leaf, complex) for leaf in leaves(dict(given))):
+    if any(isinstance(leaf, complex) for leaf in leaves(given)):
         raise UnsupportedError("works on complex numbers, which have no rule")
     if any(real is not None and real.dtype == torch.uint8 for real in _indices(rehearsal)):
         raise UnsupportedError("picks entries by a mask of bytes", discontinuous=True)
@@ -310,7 +308,7 @@ def _confirmed(name: str, result: Any, real: Any, given: Mapping[str, Any]) -> A
         return opaque(tensors, guess_shape(real.shape, tensors), kind, "has an extra output with no rule")
     fits = list(map(traced, result.shape)) == list(real.shape) or name == "bincount"
     whole = all(x.kind != "float" for x in tensors) and not any(
-        isinstance(leaf, float) for leaf in leaves(dict(given))
+        isinstance(leaf, float) for leaf in leaves(given)
     )
     fits &= kind in (result.kind, "float") or (kind == "int" and whole)
     if fits and kind != "float" and result.is_constant and all(x.is_constant for x in tensors):

@@ -43,7 +43,7 @@ _ON_SIZES: dict[str, tuple[Callable[..., Any], str]] = {
 """Python arithmetic on sizes: how to run each function, and the rule that lowers it."""
 
 _TOUCHES_FILES = ("from_file", "save", "load", "_print")
-_ASSERTIONS = ("torch.ops.aten._assert_", "torch.ops.aten.sym_constrain_range")
+_WITHOUT_EFFECT = ("torch.ops.profiler.", "torch.ops.aten._assert_", "torch.ops.aten.sym_constrain_range")
 _PURE_PYTHON = ("_operator.", "math.", "torch.sym_", "torch._sym_")
 
 
@@ -144,12 +144,12 @@ class ExportedSource:
 
 
 def _needed(steps: tuple[ExportedStep, ...]) -> list[ExportedStep]:
-    """The steps without assertions, and without the tests on sizes that only feed those."""
+    """The steps without assertions and profiling, and without the tests on sizes that only feed those."""
     kept: list[ExportedStep] = []
     used: set[ValueName] = set()
     for step in reversed(steps):
         unused = used.isdisjoint(leaves(step.outputs))
-        if not (step.target.startswith(_ASSERTIONS) or (unused and step.target.startswith(_PURE_PYTHON))):
+        if not (step.target.startswith(_WITHOUT_EFFECT) or (unused and step.target.startswith(_PURE_PYTHON))):
             kept.append(step)
             used.update(one for one in leaves(step.arguments) if isinstance(one, ValueName))
     return kept[::-1]

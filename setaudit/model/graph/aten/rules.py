@@ -392,6 +392,7 @@ RULES: dict[str, Rule] = {
     "sub": partial(_scaled, "sub"),
     "sum": partial(_reduce, "sum"),
     "t": lambda x: sh.swap(x, 0, -1),
+    "tensor": lambda data, dtype, requires_grad: _to(lift(data), dtype),
     "tile": lambda x, dims: sh.tile(x, dims),
     "topk": lambda x, k, dim=-1, largest=True, sorted=True: layers.top_k(x, k, dim, largest, sorted),
     "transpose": lambda x, dim0, dim1: sh.swap(x, dim0, dim1),

@@ -17,7 +17,7 @@ from setaudit.model.graph.aten.rules import RULES
 from setaudit.model.graph.aten.values import leaves, tensors_in
 from setaudit.model.graph.shaping import reshape, volume
 from setaudit.model.graph.size import Size, pinned
-from setaudit.model.graph.tensor import Tensor, constant, lift
+from setaudit.model.graph.tensor import Tensor, lift
 from setaudit.model.graph.trace import UnsupportedError
 
 Rule = Callable[..., Any]
@@ -105,9 +105,6 @@ ON_NUMBERS: dict[str, Rule] = {
     "aten::ne": lambda a, b: _not(_equal(a, b)),
     "aten::floordiv": partial(_arithmetic, "floor_divide", operator.floordiv, sizes.floor_divide),
     "aten::slice": lambda items, start, end, step: items[start:end:step],
-    "aten::tensor": lambda data, dtype, *_: RULES["to"](
-        data if isinstance(data, Tensor) else constant(data), dtype
-    ),
     "prim::max": partial(_extreme, "max"),
     "prim::min": partial(_extreme, "min"),
 }
@@ -120,7 +117,7 @@ ALWAYS: dict[str, Rule] = {
     **dict.fromkeys(["aten::numel", "aten::sym_numel"], lambda x: volume(x.shape)),
     **dict.fromkeys(["aten::size", "aten::sym_size"], _size),
     **dict.fromkeys(["aten::is_autocast_enabled", "aten::is_grad_enabled"], lambda *_: False),  # as it is run
-    **dict.fromkeys(["prim::is_cuda", "prim::is_nested"], lambda x: False),
+    "prim::is_cuda": lambda x: False,
     "aten::Bool": lambda x: (
         ar.cast(x, "bool") if isinstance(x, Tensor) and not x.is_constant else bool(pinned(_item(x, bool)))
     ),
@@ -135,6 +132,7 @@ ALWAYS: dict[str, Rule] = {
 STRUCTURAL: dict[str, Rule] = {
     **dict.fromkeys(["aten::__getitem__", "prim::TupleIndex"], lambda items, key: items[_known(key)]),
     **dict.fromkeys(["aten::warn", "prim::Print", "prim::Uninitialized"], lambda *_: None),
+    **dict.fromkeys(["aten::_assert_async", "aten::_assert_scalar"], lambda *_: None),
     **dict.fromkeys(["prim::unchecked_cast", "prim::data", "aten::_unwrap_optional"], lambda x: x),
     "aten::__contains__": lambda items, item: (
         item in items if isinstance(items, str) else any(_known(_equal(one, item)) for one in items)

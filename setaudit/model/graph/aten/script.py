@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from setaudit.model.graph import arithmetic as ar
 from setaudit.model.graph import layers
+from setaudit.model.graph import shaping as sh
 from setaudit.model.graph.aten import scalars
 from setaudit.model.graph.aten.calls import Calls
-from setaudit.model.graph.aten.values import SCRIPT_TYPES, mapped
+from setaudit.model.graph.aten.values import SCRIPT_TYPES, mapped, tensors_in
 from setaudit.model.graph.size import pinned
 from setaudit.model.graph.tensor import Tensor, lift, numbers
 from setaudit.model.graph.trace import Trace, UnsupportedError, tracing
@@ -24,7 +26,7 @@ def nodes_of(block: Any) -> Iterator[Any]:
     """Every node in order, with those inside branches and loops."""
     for node in block.nodes():
         yield node
-        for inner in node.blocks():
+        for inner in node.blocks() if node.kind() in ("prim::If", "prim::Loop") else ():  # blocks() is slow
             yield from nodes_of(inner)
 
 
@@ -42,12 +44,14 @@ def node_names(graph: Any) -> dict[Any, str]:
 class ScriptWalker:
     """Lowers a TorchScript graph as it runs in inference: on the CPU, and without gradients."""
 
-    def __init__(self, graph: Any, trace: Trace) -> None:
-        self.names, self.trace = node_names(graph), trace
+    def __init__(self, names: dict[Any, str], trace: Trace) -> None:
+        self.names, self.trace = names, trace
         self.calls = Calls()
         self.values: dict[Any, Any] = {}
         self._weights: dict[int, tuple[Any, Tensor]] = {}
         self._attributes: list[Any] = []
+        self._nested: dict[Tensor, Tensor] = {}
+        """Each nested tensor is held padded. This gives the mask of its real rows."""
 
     def walk(self, block: Any, arguments: Sequence[Any] = ()) -> list[Any]:
         """The values that the block returns."""
@@ -90,6 +94,8 @@ class ScriptWalker:
             return inputs[0][node.i("beg") : node.i("end")]
         if kind in _CONTEXT and any(_NO_GRAD in str(one.type()) for one in (*node.inputs(), *node.outputs())):
             return None  # entering and leaving `with torch.no_grad()`
+        if kind.startswith("profiler::"):
+            return None
         if kind in ("aten::add", "aten::add_") and isinstance(inputs[0], list):
             return operator.iadd(*inputs) if kind.endswith("_") else inputs[0] + inputs[1]
         if kind in scalars.STRUCTURAL:
@@ -99,6 +105,8 @@ class ScriptWalker:
         if kind == "aten::_nested_tensor_from_mask_left_aligned":
             # TransformerEncoder's choice of storage. It changes only padded rows, which may hold anything.
             return False
+        if kind == "prim::is_nested":
+            return inputs[0] in self._nested
         if kind == "prim::dtype":
             dtype = self.calls.type_of(self.calls.read(inputs[0]))
             return next(code for code, known in SCRIPT_TYPES.items() if known == dtype)
@@ -111,9 +119,27 @@ class ScriptWalker:
             return scalars.ON_NUMBERS[kind](*inputs)
         namespace, name = kind.split("::")
         overload = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
-        return self.calls.call(
-            overload, {one.name: value for one, value in zip(schema.arguments, inputs, strict=True)}
-        )
+        arguments = {one.name: value for one, value in zip(schema.arguments, inputs, strict=True)}
+        if name == "_nested_tensor_from_mask" or self._nested.keys() & tensors_in(inputs):
+            return self._on_nested(name, overload, arguments)
+        return self.calls.call(overload, arguments)
+
+    def _on_nested(self, name: str, overload: Any, arguments: dict[str, Any]) -> Tensor:
+        """The three steps of a TransformerEncoder that leaves out trailing padding."""
+        x, *others = arguments.values()
+        call, aten = self.calls.call, torch.ops.aten
+        if name == "_nested_tensor_from_mask" and _only_marks_padding(real := self.calls.read(others[0])):
+            result = call(aten.clone.default, {"self": x, "memory_format": None})
+        elif name == "_transformer_encoder_layer_fwd" and arguments["mask"] is None:
+            real = self._nested[x]
+            result = call(overload, arguments | {"mask": ar.negate(real), "mask_type": 1})
+        elif name == "to_padded_tensor" and arguments["output_size"] == list(x.shape):
+            padding = sh.unsqueeze(ar.negate(self._nested[x]), [-1])
+            return call(aten.masked_fill.Scalar, {"self": x, "mask": padding, "value": arguments["padding"]})
+        else:
+            raise UnsupportedError(f"is aten::{name} on a nested tensor, which has no rule")
+        self._nested[result] = real
+        return result
 
     def _weight(self, value: Any) -> Any:
         """One tensor per parameter, so that a write to it is seen by every later read."""
@@ -172,6 +198,14 @@ class ScriptWalker:
 def _changes_a_list(node: Any) -> bool:
     writes = "!" in node.schema().partition(",")[0]
     return writes and isinstance(node.inputsAt(0).type(), torch.ListType | torch.DictType)
+
+
+def _only_marks_padding(x: Tensor) -> bool:
+    """Whether each entry comes from the same entry of a mask, whose padding is always at the end."""
+    if x.op == "input":
+        return x.attrs["spec"].role in ("mask", "padding", "lengths")
+    entrywise = ("constant", "positions", "copy", "reshape", "expand", "binary", "where")
+    return x.op in entrywise and all(map(_only_marks_padding, x.inputs))
 
 
 def _holds(value: Any, container: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from setaudit.errors import InputError
-from setaudit.model.graph.aten.script import ScriptWalker, node_names, nodes_of
+from setaudit.model.graph.aten.script import ScriptWalker, node_names
 from setaudit.model.graph.aten.values import (
     Forward,
     leaves,
@@ -38,6 +38,8 @@ class TorchScriptSource:
         self.files: tuple[Path, ...] = (path,)
         self.module = _load(path)
         self.graph = self.module.inlined_graph
+        self._names = node_names(self.graph)
+        self._inner = _tensor_values(self.graph, self._names)
         self._arguments = self.module.forward.schema.arguments[1:]
         floats = [weight.dtype for weight in self.module.state_dict().values() if _is_float(weight)]
         self._float = type_name(floats[0] if floats else torch.float32)
@@ -51,7 +53,7 @@ class TorchScriptSource:
         self.inputs: tuple[Declared, ...] = tuple(leaves(self._declared))
 
     def lower(self, inputs: Mapping[str, Tensor], trace: Trace) -> Graph:
-        walker = ScriptWalker(self.graph, trace)
+        walker = ScriptWalker(self._names, trace)
         try:
             if self.module._c._get_forward_hooks() or self.module._c._get_forward_pre_hooks():
                 trace.enter("forward")
@@ -60,7 +62,7 @@ class TorchScriptSource:
                 (returned,) = walker.walk(self.graph, [self.module._c, *self._in_order(inputs)])
         except Exception as error:  # code that cannot be followed leaves the whole model opaque
             return unfollowed(self.runner(), inputs, error)
-        inner = {name: walker.values[value] for name, value in _tensor_values(self.graph).items()}
+        inner = {name: walker.values[value] for name, value in self._inner.items()}
         outputs = named_outputs(returned)
         tensors = walker.calls.final(inner | outputs)
         return Graph({name: tensors[name] for name in outputs}, tensors, trace)
@@ -77,11 +79,11 @@ class TorchScriptSource:
         def arguments(tensors: Sequence[torch.Tensor]) -> list[Any]:
             return self._in_order({one.name: x for one, x in zip(self.inputs, tensors, strict=True)})
 
-        if tensor is None or tensor not in _tensor_values(self.graph):
+        if tensor is None or tensor not in self._inner:
             return lambda *tensors: named_outputs(module(*arguments(tensors)))
         graph = module.inlined_graph.copy()
         graph.eraseOutput(0)
-        graph.registerOutput(_tensor_values(graph)[tensor])
+        graph.registerOutput(_tensor_values(graph, node_names(graph))[tensor])
         function = torch._C._create_function_from_graph("forward", graph)
         return lambda *tensors: {tensor: function(module._c, *arguments(tensors))}
 
@@ -92,9 +94,7 @@ class TorchScriptSource:
         weights = [
             one for one in self.module.state_dict().values() if isinstance(one, torch.Tensor) and one.ndim > 1
         ]
-        constants = [
-            node.output().toIValue() for node in nodes_of(self.graph) if node.kind() == "prim::Constant"
-        ]
+        constants = [node.output().toIValue() for node in self._names if node.kind() == "prim::Constant"]
         weights += [one for one in constants if isinstance(one, torch.Tensor) and one.ndim > 1]
         numbers = [one for one in leaves(constants) if type(one) is int]
         return [
@@ -134,9 +134,8 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point() and value.ndim > 0
 
 
-def _tensor_values(graph: Any) -> dict[str, Any]:
+def _tensor_values(graph: Any, names: dict[Any, str]) -> dict[str, Any]:
     """The first output of each top-level node that computes a tensor."""
-    names = node_names(graph)
     return {
         names[node]: node.outputsAt(0)
         for node in graph.nodes()

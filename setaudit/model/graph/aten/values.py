@@ -101,6 +101,8 @@ def to_torch(x: Tensor, dtype: torch.dtype, fill: int = 0) -> torch.Tensor:
 
 def run_operator(operator: Any, arguments: Mapping[str, Any]) -> Any:
     """Call an ATen operator with every argument of its schema."""
+    if operator._schema.name == "aten::tensor":  # Python cannot call the overload that takes a list
+        return torch.tensor(next(iter(arguments.values())), dtype=SCRIPT_TYPES.get(arguments["dtype"]))
     named = {one.name for one in operator._schema.arguments if one.kwarg_only}
     positional = [value for name, value in arguments.items() if name not in named]
     return operator(*positional, **{name: arguments[name] for name in named})

@@ -15,7 +15,7 @@ import torch
 from scipy import special
 
 from setaudit.model.graph.aten.rules import RULES
-from setaudit.model.graph.aten.script import ScriptWalker, nodes_of
+from setaudit.model.graph.aten.script import ScriptWalker, node_names, nodes_of
 from setaudit.model.graph.aten.values import is_ordinary, leaves, mapped, to_numpy, type_name
 from setaudit.model.graph.tensor import Tensor, kind_of
 from setaudit.model.graph.trace import Trace, UnsupportedError, tracing
@@ -112,7 +112,7 @@ def compare(function, sample, computed, tally):
             Tensor("input", (), tuple(one.shape), kind_of(one.dtype), {"spec": spec})
             for one, spec in zip(tensors, specs, strict=True)
         ]
-        walker = ScriptWalker(graph, trace)
+        walker = ScriptWalker(node_names(graph), trace)
         try:
             results = list(leaves(walker.walk(graph, inputs)))
         except UnsupportedError:

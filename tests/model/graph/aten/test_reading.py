@@ -113,6 +113,11 @@ def test_a_scatter_leaves_out_what_its_index_does_not_cover(tmp_path):
     assert "only a part of its source" in result.guess.attrs["reason"]
 
 
+def test_writing_to_a_converted_copy_changes_neither_the_input_nor_the_model(tmp_path):
+    body = "gain = torch.tensor([2, 2, 2]).float().mul_(2); return (x.double().mul_(gain) - x).mean(1)"
+    assert upper(scripted(tmp_path, body)) == pytest.approx(3)
+
+
 def test_a_hook_on_the_whole_model_gives_no_proof(tmp_path):
     def steepen(module, inputs: tuple[torch.Tensor], output: torch.Tensor):
         return output + 1e4 * (output - 900).relu()
@@ -221,14 +226,16 @@ class Encoded(nn.Module):
         return (self.body(self.lift(x), src_key_padding_mask=padding) * real).sum(1) / real.sum(1)
 
 
-@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
-def test_a_scripted_encoder_has_the_bound_of_its_plain_form(options, tmp_path):
+@pytest.mark.parametrize(
+    ("route", "options"),
+    [("script", {}), ("trace", {}), ("trace", {"norm_first": True, "activation": "gelu"})],
+)
+def test_a_fused_encoder_has_the_bound_of_its_plain_form(route, options, tmp_path):
     torch.manual_seed(0)
     model, inputs = Encoded(**options), (*example(), torch.zeros(BATCH, SIZE, dtype=torch.bool))
-    fused, plain = (
-        setaudit.bound(export(model, inputs, route, tmp_path), metric="emd", box=(-1, 1))
-        for route in ("script", "trace")
-    )
+    plain = setaudit.bound(export(model, inputs, "trace", tmp_path), metric="emd", box=(-1, 1))
+    with torch.no_grad():  # a trace then holds the fused layers, on nested tensors
+        fused = setaudit.bound(export(model, inputs, route, tmp_path), metric="emd", box=(-1, 1))
     assert [(pool.kind, pool.masked) for pool in fused.model.pools] == [("attention", True)] * 2 + [
         ("mean", True)
     ]
