@@ -114,8 +114,8 @@ def test_a_scatter_leaves_out_what_its_index_does_not_cover(tmp_path):
 
 
 def test_writing_to_a_converted_copy_changes_neither_the_input_nor_the_model(tmp_path):
-    body = "gain = torch.tensor([2, 2, 2]).float().mul_(2); return (x.double().mul_(gain) - x).mean(1)"
-    assert upper(scripted(tmp_path, body)) == pytest.approx(3)
+    body = "gain = torch.tensor([2, 2, 2]).float().mul_(2); return (x.double().mul_(gain) + x).mean(1)"
+    assert upper(scripted(tmp_path, body)) == pytest.approx(5)
 
 
 def test_a_hook_on_the_whole_model_gives_no_proof(tmp_path):
