@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from setaudit.arrays import Floats
-from setaudit.distances.metric import SET_DISTANCES
 from setaudit.network.interval import Sizes
 from setaudit.proofs.graph.site import Cause
 from setaudit.threats.domain import Domain
 
 Regime: TypeAlias = Literal["any", "equal", "at_most"]
-METRIC_NAMES = {one.value: one.label for one in SET_DISTANCES}  # TEMPORARY
 
 ALLOWANCE = 1e-9
 """The share by which a bound from the graph is raised, for the float64 arithmetic that computes it."""

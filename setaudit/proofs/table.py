@@ -184,9 +184,3 @@ class _Table:
             for node, gain in gains
             if math.isfinite(gain) and not math.isclose(gain, 1)
         )
-
-
-def prove(*arguments: Any) -> tuple[Proof, ...]:  # TEMPORARY
-    from setaudit.tuning import bounds
-
-    return bounds.prove(*arguments)

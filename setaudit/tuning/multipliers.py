@@ -13,7 +13,7 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.progress import Advance
-from setaudit.proofs.chain.closed_form import Fit, closed_forms, recorded, storable
+from setaudit.proofs.chain.closed_form import ChainFit, closed_forms, recorded, storable
 from setaudit.proofs.chain.links import Ball, Linear, Link, Slopes, transposed
 from setaudit.proofs.chain.shapes import Shape, load, open_links, row_squares, top_eigenvalue
 
@@ -33,12 +33,12 @@ class _Goal:
     floor: float = 1e-4
 
 
-def for_radius(links: Sequence[Link], steps: int, advance: Advance | None = None) -> Fit:
+def for_radius(links: Sequence[Link], steps: int, advance: Advance | None = None) -> ChainFit:
     """Minimises the largest norm after `links`."""
     return _best(links, _Goal(_unit, _RANK, lambda shape: shape.radius), steps, advance)
 
 
-def for_channels(links: Sequence[Link], weights: Floats, steps: int) -> Fit:
+def for_channels(links: Sequence[Link], weights: Floats, steps: int) -> ChainFit:
     """Minimises the sum over channels of weight times squared extent after `links`."""
     roots, last = np.sqrt(weights)[:, None], links[-1]
     used = np.flatnonzero(weights)
@@ -54,7 +54,7 @@ def for_channels(links: Sequence[Link], weights: Floats, steps: int) -> Fit:
     return _best(links, _Goal(lambda gradient: vectors, vectors.shape[1], cost), steps)
 
 
-def for_jacobians(links: Sequence[Link], jacobians: Floats, steps: int, floor: float) -> Fit:
+def for_jacobians(links: Sequence[Link], jacobians: Floats, steps: int, floor: float) -> ChainFit:
     """Minimises the largest of `shape.norms(jacobians)` after `links`.
 
     Every channel is taken to carry at least `floor` of the typical one, so that the result also suits
@@ -74,7 +74,7 @@ def for_jacobians(links: Sequence[Link], jacobians: Floats, steps: int, floor: f
     return _best(links, _Goal(source, count + _RANK // 2, cost, floor), steps)
 
 
-def _best(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | None = None) -> Fit:
+def _best(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | None = None) -> ChainFit:
     fits = closed_forms(links)
     if open_links(links):
         with np.errstate(all="ignore"):
@@ -125,7 +125,7 @@ def _unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors) or 1.0)
 
 
-def made_feasible(links: Sequence[Link], suggested: Sequence[Floats], spare: float) -> Fit:
+def made_feasible(links: Sequence[Link], suggested: Sequence[Floats], spare: float) -> ChainFit:
     """Raises each suggested vector where it is too small, and then by the fraction `spare`."""
     by_position = dict(zip(open_links(links), suggested, strict=True))
 

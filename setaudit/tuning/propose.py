@@ -11,7 +11,7 @@ from setaudit.proofs.chain.arrangement import TooManyCellsError
 from setaudit.proofs.chain.attention import worst_derivative, worst_weight
 from setaudit.proofs.chain.cells import Cells, free_widths
 from setaudit.proofs.chain.check import Json, write_multipliers
-from setaudit.proofs.chain.closed_form import Fit, best_closed_form, closed_forms, least_extents
+from setaudit.proofs.chain.closed_form import ChainFit, best_closed_form, closed_forms, least_extents
 from setaudit.proofs.chain.links import Link
 from setaudit.proofs.chain.problem import Problem
 from setaudit.proofs.chain.regions import (
@@ -38,16 +38,18 @@ _LOCAL_CASES = 3
 _CHEAP = 500_000
 """Cases for single groups of regions are made only where trying one costs less than this."""
 
-Solver = Callable[[Sequence[Link]], Fit]
+Solver = Callable[[Sequence[Link]], ChainFit]
 
 
 def closed_form(problem: Problem, rule: str) -> Json | None:
+    """A proof with multipliers in closed form."""
     if rule == "channels":
         return _channels(problem, closed_forms(problem.element_chain), best_closed_form)
     return _chains(problem, rule, best_closed_form)
 
 
 def tuned(problem: Problem, rule: str) -> Json | None:
+    """A proof with tuned multipliers."""
     if rule == "channels":
         return _channels(problem, _tuned_channels(problem), _tuned_radius)
     return _chains(problem, rule, _tuned_radius)
@@ -76,7 +78,7 @@ def _chains(problem: Problem, rule: str, solve: Solver) -> Json:
     return proof
 
 
-def _channels(problem: Problem, fits: Sequence[Fit], solve: Solver, known: Floats | None = None) -> Json:
+def _channels(problem: Problem, fits: Sequence[ChainFit], solve: Solver, known: Floats | None = None) -> Json:
     """Keeps the fits that give some channel its least constant, and solves the head for those constants."""
     extents = np.array([fit.shape.extents for fit in fits] + ([] if known is None else [known]))
     useful = [fits[at] for at in np.unique(extents.argmin(axis=0)) if at < len(fits)]
@@ -85,12 +87,12 @@ def _channels(problem: Problem, fits: Sequence[Fit], solve: Solver, known: Float
     return {"kind": "chain", "element": element, "head": write_multipliers(head.multipliers)}
 
 
-def _tuned_radius(links: Sequence[Link]) -> Fit:
+def _tuned_radius(links: Sequence[Link]) -> ChainFit:
     with progress.task("Tuning multipliers", _STEPS) as advance:
         return tune.for_radius(links, _STEPS, advance)
 
 
-def _tuned_channels(problem: Problem) -> list[Fit]:
+def _tuned_channels(problem: Problem) -> list[ChainFit]:
     """Chains of the element run, tuned for each channel alone or for the mix that the head feels most."""
     links, width = problem.element_chain, problem.model.pool.width
     fits = closed_forms(links)
@@ -124,7 +126,7 @@ def _deepest_regions(problem: Problem) -> Regions | None:
     return None
 
 
-def _for_attention(problem: Problem) -> Fit:
+def _for_attention(problem: Problem) -> ChainFit:
     """Tunes the head on the derivatives at the worst pairs among random elements."""
     assert problem.box is not None
     centres = np.random.default_rng(0).uniform(-1.2, 1.2, (1024, len(free_widths(problem.box)))).clip(-1, 1)
@@ -181,7 +183,7 @@ def cover(problem: Problem, regions: Regions) -> list[Json]:
     ]
 
 
-def _shared(problem: Problem, regions: Regions, view: Viewpoint, sample: Ints) -> Fit:
+def _shared(problem: Problem, regions: Regions, view: Viewpoint, sample: Ints) -> ChainFit:
     """Tunes on the worst of these regions, and again with those that are then the worst."""
     links = problem.backward(view.end)
     fit, group = closed_forms(links)[-1], np.zeros(0, np.int64)
@@ -191,7 +193,7 @@ def _shared(problem: Problem, regions: Regions, view: Viewpoint, sample: Ints) -
     return fit
 
 
-def _local(problem: Problem, regions: Regions, view: Viewpoint, worst: Ints) -> Fit:
+def _local(problem: Problem, regions: Regions, view: Viewpoint, worst: Ints) -> ChainFit:
     jacobians = regions.enclose(worst, view).jacobians
     group = largest(-np.linalg.norm(jacobians - jacobians[0], axis=(1, 2)), _GROUP)
     return tune.for_jacobians(problem.backward(view.end), jacobians[group], steps=100, floor=0.05)

@@ -93,7 +93,7 @@ class Certificates:
         if self.obstacle:
             return Certified(reason=self.obstacle)
         refusal = self._why_no_propagation(threat)
-        reason = refusal and str(refusal)
+        reason = None if refusal is None else str(refusal)
         if reason and not self._has_constants(threat):
             return Certified(reason=f"{reason} No Lipschitz bound applies either.")
         sizes = self._setting.sets.sizes.tolist()

@@ -21,6 +21,7 @@ _FLOAT32_LIMIT = 3e38
 
 
 def fold_constants(r: Rewriter, node: Node) -> Node | None:
+    """An operation on constants is a constant."""
     values = [value for source in node.inputs if (value := constant_of(source)) is not None]
     if not isinstance(node.op, CHANNELWISE) or len(values) < len(node.inputs):
         return None
@@ -44,6 +45,7 @@ def hoist_spread(r: Rewriter, node: Node) -> Node | None:
 
 
 def merge_selects(r: Rewriter, node: Node) -> Node | None:
+    """Selections in a row are one, and a selection from one part of a concatenation reads that part."""
     if isinstance(node.op, ops.Concat) and len(node.inputs) == 1:
         return node.inputs[0]
     if not isinstance(node.op, ops.Select):
@@ -62,6 +64,7 @@ def merge_selects(r: Rewriter, node: Node) -> Node | None:
 
 
 def constant_operand(r: Rewriter, node: Node) -> Node | None:
+    """Arithmetic with a constant is a scale, and a max or min with one is a clip."""
     if not isinstance(node.op, ops.Binary):
         return None
     (a, b), kind = node.inputs, node.op.kind
@@ -81,6 +84,7 @@ def constant_operand(r: Rewriter, node: Node) -> Node | None:
 
 
 def trivial_scale(r: Rewriter, node: Node) -> Node | None:
+    """A scale by 1 does nothing, and a scale by 0 is a constant."""
     if isinstance(node.op, ops.Scale) and uniform(node.op.scale) == 1 and uniform(node.op.shift) == 0:
         return node.inputs[0]
     if isinstance(node.op, ops.Scale) and uniform(node.op.scale) == 0:
@@ -104,6 +108,7 @@ def tidy_clip(r: Rewriter, node: Node) -> Node | None:
 
 
 def known_condition(r: Rewriter, node: Node) -> Node | None:
+    """A choice by a constant condition is a selection."""
     condition = constant_of(node.inputs[0]) if isinstance(node.op, ops.Where) else None
     if condition is None:
         return None
@@ -177,7 +182,7 @@ def merge_layers(r: Rewriter, node: Node) -> Node | None:
             return None
     (x,) = node.inputs[0].inputs
     both = merged(node.inputs[0].op, node.op, x.width)
-    return both and r.make(both, x, name=name)
+    return None if both is None else r.make(both, x, name=name)
 
 
 def channel_sums(r: Rewriter, node: Node) -> Node | None:

@@ -25,10 +25,12 @@ def on_vectors(node: Node, inputs: Sequence[Floats]) -> Floats:
 
 
 def unspread(node: Node) -> Node:
+    """The value that a `Spread` repeats, or else the node itself."""
     return node.inputs[0] if isinstance(node.op, ops.Spread) else node
 
 
 def constant_of(node: Node) -> Floats | None:
+    """The vector, if the node is a constant or repeats one."""
     op = unspread(node).op
     return op.value if isinstance(op, ops.Const) else None
 
@@ -58,6 +60,7 @@ def operands(node: Node, kind: str) -> tuple[Node, ...]:
 
 
 def either_order(node: Node, kind: str) -> list[tuple[Node, ...]]:
+    """Both orders of the inputs, if the node is the binary operation `kind`."""
     pair = operands(node, kind)
     return [pair, pair[::-1]] if pair else []
 
@@ -98,6 +101,7 @@ def grouped_back(node: Node) -> tuple[Node, int] | None:
 
 
 def grouped(node: Node, kind: str, size: int) -> Node | None:
+    """`x`, if the node is the function `kind` of each run of `size` channels of `x`."""
     op = node.op
     return node.inputs[0] if isinstance(op, ops.Grouped) and (op.kind, op.size) == (kind, size) else None
 

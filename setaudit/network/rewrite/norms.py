@@ -63,6 +63,7 @@ def _as_quotient(r: Rewriter, node: Node) -> tuple[Floats, Floats, Node, Node] |
 
 
 def normalised(r: Rewriter, node: Node) -> Node | None:
+    """A value over its own sum, norm or deviation is a softmax or a normalisation."""
     pair = operands(node, "div")
     found = grouped_back(pair[1]) if pair else None
     if found is None:
@@ -96,6 +97,7 @@ def _standardised(r: Rewriter, x: Node, variance: Node, size: int) -> Node | Non
 
 
 def softmax_forms(r: Rewriter, node: Node) -> Node | None:
+    """Softmax ignores a shift by the maximum, and its logarithm has two spellings."""
     op = node.op
     if isinstance(op, ops.Grouped) and op.kind in ("softmax", "log_softmax"):
         shifted = _minus(node.inputs[0], "max")

@@ -146,9 +146,8 @@ def _as_affine(run: list[Node], width: int) -> ops.Affine:
 def _joined(node: Node) -> Node | None:
     (source,) = node.inputs
     both = merged(source.op, node.op, source.inputs[0].width)
-    return both and make(
-        both, *source.inputs, name=source.name if isinstance(source.op, ops.Affine) else node.name
-    )
+    name = source.name if isinstance(source.op, ops.Affine) else node.name
+    return None if both is None else make(both, *source.inputs, name=name)
 
 
 def _linear(op: ops.Op, source: Node, name: str) -> Node:

@@ -165,15 +165,3 @@ class Edits(Region):
             total = total + self._added * least
             sums = {pool: sums[pool] + self._added * worst[pool] for pool in sums}
         return total, {pool: values * self._weight(pool) for pool, values in sums.items()}
-
-
-def pools_of(net: SetNet) -> list[Node]:  # TEMPORARY
-    return list(net.pools)
-
-
-def element_nodes(net: SetNet) -> tuple[Node, ...]:  # TEMPORARY
-    from setaudit.proofs.certify.certifier import NoCertificate
-
-    if net.before_pools is None:
-        raise NoCertificate
-    return net.before_pools

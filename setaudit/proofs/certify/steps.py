@@ -52,6 +52,8 @@ def _times(x: Floats, matrix: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class MatrixMap(ChannelMap):
+    """Multiplies by a matrix."""
+
     weight: Floats
 
     @cached_property
@@ -88,6 +90,8 @@ class MatrixMap(ChannelMap):
 
 @dataclass(frozen=True, eq=False)
 class DiagonalMap(ChannelMap):
+    """Multiplies each channel by a factor of its own."""
+
     factors: Floats | float
 
     def push(self, x: Floats) -> Floats:

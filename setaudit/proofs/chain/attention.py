@@ -36,6 +36,7 @@ def worst_weight(slope: Floats, pull: Floats, cap: Floats) -> Floats:
 
 
 def worst_derivative(slope: Floats, pull: Floats, cap: Floats) -> Floats:
+    """The largest `a slope + a (1 - a) pull` for a weight a in [0, cap]."""
     weight = worst_weight(slope, pull, cap)
     return weight * (slope + (1 - weight) * pull) * (1 + MARGIN)
 
@@ -66,6 +67,8 @@ class Patches:
 
 @dataclass(frozen=True, eq=False)
 class AttentionOnBox:
+    """The value and score runs of one attention head, for `size` elements in a box."""
+
     value: Sequence[ops.Op]
     score: Sequence[ops.Op]
     box: Interval

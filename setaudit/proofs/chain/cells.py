@@ -19,6 +19,8 @@ from setaudit.proofs.chain.shapes import PRODUCT_ERROR
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """A batch of pieces, each kept as a box around it and the signs of its neurons."""
+
     signs: NDArray[np.uint8]
     """For each cell, the packed bits that say which neurons are positive."""
     centres: Floats

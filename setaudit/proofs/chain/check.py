@@ -29,12 +29,14 @@ Json = dict[str, Any]
 
 
 def write_claim(claim: Claim) -> Json:
+    """The keys of a stored proof that say what it is about."""
     box = None if claim.box is None else [claim.box.low.tolist(), claim.box.high.tolist()]
     size = None if claim.size is None or claim.sizes == "any" else int(claim.size)
     return {"version": VERSION, "metric": claim.metric, "sizes": claim.sizes, "size": size, "box": box}
 
 
 def read_claim(certificate: Mapping[str, Any], features: int) -> Claim:
+    """What a stored proof is about. Raises `ValueError` if that is not valid."""
     if certificate["version"] != VERSION:
         raise ValueError(f"its version is not {VERSION}")
     sizes, size, box = certificate["sizes"], certificate["size"], certificate["box"]
@@ -57,6 +59,7 @@ def write_multipliers(multipliers: Sequence[Floats]) -> list[Json]:
 
 
 def read_multipliers(stored: Sequence[Mapping[str, Any]]) -> list[Floats]:
+    """The reverse of `write_multipliers`."""
     ratios = [np.frombuffer(base64.b64decode(one["ratios"], validate=True), "<f4") for one in stored]
     return [float(one["scale"]) * part.astype(np.float64) for one, part in zip(stored, ratios, strict=True)]
 

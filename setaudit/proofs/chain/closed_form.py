@@ -16,25 +16,27 @@ _NOTHING = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class ChainFit:
     """One vector of multipliers for each open slope range of a chain, and the shape that they prove."""
 
     multipliers: tuple[Floats, ...]
     shape: Shape
 
 
-def closed_forms(links: Sequence[Link]) -> list[Fit]:
+def closed_forms(links: Sequence[Link]) -> list[ChainFit]:
     """Two chains without search. Neither is always the better one."""
     if not open_links(links):
         return [_closed_form(links, _balanced)]
     return [_closed_form(links, _uniform), _closed_form(links, _balanced)]
 
 
-def best_closed_form(links: Sequence[Link]) -> Fit:
+def best_closed_form(links: Sequence[Link]) -> ChainFit:
+    """The closed form with the least radius."""
     return min(closed_forms(links), key=lambda fit: fit.shape.radius)
 
 
-def least_extents(fits: Sequence[Fit]) -> Floats:
+def least_extents(fits: Sequence[ChainFit]) -> Floats:
+    """For each channel, the least bound that any of the fits gives."""
     return np.minimum.reduce([fit.shape.extents for fit in fits])
 
 
@@ -48,7 +50,7 @@ def _balanced(shape: Shape, slopes: Slopes, influence: Floats) -> Floats:
     return slopes.radius * shape.extents / np.maximum(influence, 1e-6 * influence.max() or 1.0)
 
 
-def _closed_form(links: Sequence[Link], direction: Callable[[Shape, Slopes, Floats], Floats]) -> Fit:
+def _closed_form(links: Sequence[Link], direction: Callable[[Shape, Slopes, Floats], Floats]) -> ChainFit:
     def choose(position: int, shape: Shape, slopes: Slopes) -> Floats:
         ratios = storable(direction(shape, slopes, _influence(links, position, slopes)))
         spare = float(np.abs(slopes.centre) @ slopes.radius / (slopes.radius @ slopes.radius))  # 1 for a ReLU
@@ -71,7 +73,7 @@ def storable(direction: Floats) -> Floats:
     return (ratios / ratios.max()).astype(np.float32).astype(np.float64)
 
 
-def recorded(links: Sequence[Link], choose: Callable[[int, Shape, Slopes], Floats]) -> Fit:
+def recorded(links: Sequence[Link], choose: Callable[[int, Shape, Slopes], Floats]) -> ChainFit:
     """Walks `links` with the multipliers that `choose` gives, and keeps them."""
     chosen: list[Floats] = []
 
@@ -81,4 +83,4 @@ def recorded(links: Sequence[Link], choose: Callable[[int, Shape, Slopes], Float
         return chosen[-1]
 
     shape = walk(links, record)
-    return Fit(tuple(chosen), shape)
+    return ChainFit(tuple(chosen), shape)

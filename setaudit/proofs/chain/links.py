@@ -20,6 +20,8 @@ from setaudit.proofs.grouped import grouped_constant
 
 @dataclass(frozen=True, eq=False)
 class Linear:
+    """Multiplies the difference by a matrix."""
+
     weight: Floats
     magnitude: Floats
     """The product of the absolute values of the matrices merged here, which scales the rounding error."""

@@ -28,6 +28,8 @@ BELOW, ABOVE, CROSSED, UNSURE = range(4)
 
 @dataclass(frozen=True, eq=False)
 class Vertices:
+    """Vertices of polytopes, with bounds on their rounding errors."""
+
     points: Floats
     faces: Ints
     """The d faces that meet at each vertex, in rising order."""
@@ -49,6 +51,8 @@ class Vertices:
 
 @dataclass(frozen=True, eq=False)
 class Polytopes:
+    """A batch of simple polytopes."""
+
     vertices: Vertices
     """Those of the first polytope, then those of the second, and so on."""
     counts: Ints

@@ -30,6 +30,8 @@ from setaudit.proofs.chain.shapes import Shape
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """A model with one pool, on a box or everywhere."""
+
     model: Pooled
     box: Interval | None
     size: int | None

@@ -38,6 +38,8 @@ class Claim:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
+    """A claim holds with `factor` times the constant of `rule`."""
+
     rule: str
     factor: float
     box: Interval | None

@@ -61,10 +61,12 @@ class Shape:
 
 
 def row_squares(matrix: Floats) -> Floats:
+    """The squared norm of each row."""
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
 def top_eigenvalue(matrix: Floats) -> float:
+    """The largest eigenvalue of a symmetric matrix, and at least 0."""
     return float(np.linalg.eigvalsh(_finite(matrix)).max(initial=0.0))
 
 

@@ -78,6 +78,7 @@ def clearance(box: Interval | None) -> float:
 
 
 def diameter(box: Interval | None) -> float:
+    """The greatest distance between two elements."""
     return math.inf if box is None else math.hypot(*(box.high - box.low))
 
 

@@ -56,6 +56,8 @@ class NoBound(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Site:
+    """One node, with the ranges and the coupling that its rule may use."""
+
     node: Node
     coupling: Coupling
     kind: type[Reach]
@@ -88,6 +90,7 @@ def each(change: Change, step: Callable[[Reach], Reach]) -> Change:
 
 
 def added(*changes: Change) -> Change:
+    """The sum of changes, term by term."""
     total: Change = {}
     for change in changes:
         for term, reach in change.items():

@@ -90,6 +90,8 @@ class Walker:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A bound with the walk that gave it, or the node that stopped the walk."""
+
     upper: float = math.inf
     walk: Walk | None = None
     obstacle: NoBound | None = None

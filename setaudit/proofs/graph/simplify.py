@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from setaudit.network.rewrite.passes import standard as simplified  # noqa: F401
