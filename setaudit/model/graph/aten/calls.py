@@ -125,7 +125,9 @@ class Calls:
         if any(isinstance(one.type, torch.ListType) for one in schema.returns):
             self.measure(result)  # its length is a plain number
         if in_place:
-            self._write(written[0], result)
+            # torch does not define the result of reading one view while it writes another.
+            others = set(self.views(written[0])).intersection(tensors_in(arguments)) - {written[0]}
+            self._write(written[0], self._spoiled(written[0], result) if others else result)
         else:
             for target in written:
                 self._write(target, self._spoiled(target, *tensors_in(now)))
@@ -303,6 +305,7 @@ def _confirmed(name: str, result: Any, real: Any, given: Mapping[str, Any]) -> A
         return type(real)(_confirmed(name, *pair, given) for pair in zip(result, real, strict=True))
     if real is None:
         return None
+    real = torch.as_tensor(real)
     tensors, kind = tensors_in(given), kind_of(real.dtype)
     if result is None:
         return opaque(tensors, guess_shape(real.shape, tensors), kind, "has an extra output with no rule")

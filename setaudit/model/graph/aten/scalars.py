@@ -47,6 +47,8 @@ def _int(x: Any) -> Any:
 def _arithmetic(name: str, plain: Rule, on_sizes: Rule | None, *operands: Any) -> Any:
     if not any(isinstance(one, Size | Tensor) for one in operands):
         return plain(*operands)
+    if any(isinstance(one, list | str | None) for one in operands):
+        return plain(*map(_known, operands))
     if on_sizes and all(isinstance(one, Size | int) for one in operands):
         return on_sizes(*operands)
     return RULES[name](*map(lift, operands))
@@ -77,7 +79,7 @@ def _not(x: Any) -> Any:
 
 
 def _extreme(kind: str, *values: Any) -> Any:
-    first, *rest = values[0] if isinstance(values[0], list) else values
+    first, *rest = values[0] if len(values) == 1 else values
     for other in rest:
         both_whole = isinstance(first, Size | int) and isinstance(other, Size | int)
         first = ar.ON_SIZES[kind](first, other) if both_whole else _item(ar.binary(kind, first, other))

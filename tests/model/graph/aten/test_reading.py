@@ -71,6 +71,7 @@ def test_a_steep_part_far_from_the_usual_inputs_is_not_missed(name, tmp_path):
 @pytest.mark.parametrize(
     "body",
     [
+        "return x.mean(1) * (50. if len([0] * x.size(1)) == 40 else 1.)",
         "return x.mean(1) * (50. if x.size(1) in [40, 41] else 1.)",
         "return x.mean(1) * (50. if '{}'.format(x.size(1)) == '40' else 1.)",
         "return x.mean(1) * (50. if len(torch.unsafe_split(x, 1, 1)) == 40 else 1.)",
@@ -116,6 +117,12 @@ def test_a_scatter_leaves_out_what_its_index_does_not_cover(tmp_path):
 def test_writing_to_a_converted_copy_changes_neither_the_input_nor_the_model(tmp_path):
     body = "gain = torch.tensor([2, 2, 2]).float().mul_(2); return (x.double().mul_(gain) + x).mean(1)"
     assert upper(scripted(tmp_path, body)) == pytest.approx(5)
+
+
+def test_writing_one_view_from_another_has_no_rule(tmp_path):
+    body = "h = torch.cat([x, x], 2) * 0; return x.mean(1) + h[..., 1:].add_(h[..., :-1]).mean(1)[:, :3]"
+    (row,) = setaudit.bound(scripted(tmp_path, body), metric="emd").bounds
+    assert row.upper is None and "memory that another tensor shares" in row.reason
 
 
 def test_a_hook_on_the_whole_model_gives_no_proof(tmp_path):
