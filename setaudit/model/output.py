@@ -43,11 +43,6 @@ class Output:
     """For two classes: class 1 is a `signal` above this. By default the likelier class is predicted."""
 
     @property
-    def kind(self) -> Task:  # TEMPORARY
-        """The task."""
-        return self.task
-
-    @property
     def classifies(self) -> bool:
         """Whether the output holds class scores."""
         return self.task == "classification"

@@ -320,13 +320,15 @@ def test_the_interval_is_wilsons():
     assert wilson(np.zeros(100, bool)) == pytest.approx((0, 0.03699), abs=1e-5)
 
 
-def test_only_gradient_searches_need_torch(case, monkeypatch):
+def test_only_gradients_through_an_opaque_node_need_torch(case, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr("setaudit.commands.session._LIBRARIES", ())
-    perturb(case[0].path, case[1], attack=["add", "noise", "drop-worst"])
-    perturb(case[0].path, case[1], attack="pgd", search="queries", **QUICK)
+    running = [("CumSum", [".", "axis"], {}), ("ReduceMax", ["."], {"axes": [1], "keepdims": 0})]
+    opaque = small_model(tmp_path, pool=running, more={"axis": np.array(1)})
+    perturb(case[0].path, case[1], attack=["add", "noise", "drop-worst", "pgd"], **QUICK)
+    perturb(opaque, SETS, attack="pgd", search="queries", **QUICK)
     with pytest.raises(MissingExtraError, match="--search queries"):
-        perturb(case[0].path, case[1], attack="pgd")
+        perturb(opaque, SETS, attack="pgd")
 
 
 @pytest.mark.parametrize(

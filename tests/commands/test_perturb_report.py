@@ -87,3 +87,11 @@ def test_the_command_runs_from_a_policy_and_its_report_verifies(audited, tmp_pat
     assert main(["perturb", "--json", "report.json"]) == 1
     assert "noise eps 2" in capsys.readouterr().out
     assert main(["verify", "report.json"]) == 0
+
+
+def test_slopes_are_stored_but_never_over_an_input(audited, tmp_path):
+    model, data = audited[1].model.path, audited[3]
+    result = setaudit.perturb(model, data, attack="drop-worst", slopes=tmp_path / "slopes.zip")
+    assert (tmp_path / "slopes.zip").exists() and failures(audited, plain(result)) == []
+    with pytest.raises(setaudit.InputError, match="overwrite"):
+        setaudit.perturb(model, data, attack="drop", slopes=data)

@@ -4,8 +4,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from setaudit.commands.perturb.options import PerturbOptions
+from setaudit.commands.perturb.recheck import recheck_perturb
+from setaudit.commands.session import Session
 from setaudit.network import ops
 from setaudit.network.network import SetNet, make, spread
+from setaudit.options.build import build_options
 from tests.support.chains import RELU, dense, elements, run
 
 ACTIVATIONS = {
@@ -142,3 +146,11 @@ def read_sets(path):
         if "points" in file:
             return list(file["points"])
         return np.split(file["values" if "values" in file else "token_ids"], file["offsets"][1:-1])
+
+
+def faults(result, report):
+    """What checking `report` again finds wrong, for the files of `result`."""
+    options = build_options(PerturbOptions, report["settings"])
+    session = Session(result.model.path, options)
+    checks = recheck_perturb(session, report, session.sets(result.data[0].path, options))
+    return [one.detail for one in checks if one.status != "pass"]

@@ -161,7 +161,7 @@ def _damage(attacks: Sequence[AttackResult], own: OwnRandomness | None) -> Itera
             effect += f", where the model's own randomness changes {percent(unprovoked)}"
         yield _finding(
             "problem" if broken(attack) >= SEVERE else "warning",
-            f"{_in_words(attack)} {effect}.",
+            f"{_in_words(attack)}{f' in {attack.input}' * bool(attack.input)} {effect}.",
             _ADVICE[attack.attack],
         )
 

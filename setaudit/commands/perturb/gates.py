@@ -16,6 +16,7 @@ _NO_CLASSES = (
 )
 _NO_LABELS = "Accuracy needs class scores, and DATA with their labels."
 _NO_SIGNAL = "It needs scores for two classes, and DATA with labels of both."
+_NO_ELEMENTS = "The mIoU needs class scores for each element, and DATA with a label for each."
 _NO_TARGETS = "The error needs a regression output, and DATA with its targets."
 _BLIND = "No attack in this run looks at the model, so the worst case can be far worse."
 _WITHOUT_BOX = ("drop", "drop-worst", "duplicate", "shuffle")
@@ -26,10 +27,10 @@ def gates_of(result: PerturbResult, options: PerturbOptions) -> tuple[Gate, ...]
     gates, limits = [], {key: options.limits(key) for key in LIMITS}
     for row in result.attacks:
         for key, stated in limits.items():
-            limit = next((stated[name] for name in (row.name, row.attack, "") if name in stated), None)
+            limit = next((stated[name] for name in _names(row) if name in stated), None)
             if limit is not None:
                 gates.append(gate_of(result, row, key, limit))
-    measured = {"", *(name for row in result.attacks for name in (row.name, row.attack))}
+    measured = {name for row in result.attacks for name in _names(row)}
     for key, stated in limits.items():
         for name in (one for one in stated if one not in measured):
             why = f"Nothing measured {name}. Run it with --attack and --eps or --count, or drop its limit."
@@ -37,6 +38,11 @@ def gates_of(result: PerturbResult, options: PerturbOptions) -> tuple[Gate, ...]
                 _judge(result, f"{key}:{name}", Figure(missing=why, uses_output=False), stated[name])
             )
     return tuple(gates)
+
+
+def _names(row: AttackResult) -> tuple[str, ...]:
+    """What a limit on this row may be called, the most specific first."""
+    return row.name, row.name.partition("@")[0], row.attack, ""
 
 
 def gate_of(result: PerturbResult, row: AttackResult, key: str, limit: float) -> Gate:
@@ -70,6 +76,7 @@ def tracked(result: PerturbResult) -> Iterator[Tracked]:
             ("mean output change", change, "size", True, False),
             ("error", row.error, "size", True, True),
             ("non-finite share", row.non_finite_rate, "count", True, False),
+            ("mIoU", row.miou, "rate", False, True),
             ("AUC", row.auc, "rate", False, True),
             ("rejection", _rejection(row), "size", False, True),
         ):
@@ -86,6 +93,7 @@ def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
         "max-accuracy-drop": ("accuracy drop", row.accuracy_drop, _NO_LABELS, True),
         "max-output-change": ("largest output change", largest, "", False),
         "max-error": ("root-mean-square error", row.error, _NO_TARGETS, True),
+        "min-miou": ("mIoU", row.miou, _NO_ELEMENTS, True),
         "min-auc": ("AUC", row.auc, f"There is no AUC. {_NO_SIGNAL}", True),
         "min-rejection": ("rejection", _rejection(row), f"There is no rejection. {_NO_SIGNAL}", True),
     }

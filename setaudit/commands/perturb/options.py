@@ -26,8 +26,10 @@ ATTACKS = (
     "pgd",
     "add-worst",
     "drop-worst",
+    "rotate-worst",
 )
 TASKS = ("auto", "classification", "regression", "embedding")
+"""What an output for each set can mean."""
 SEARCHES = ("auto", "queries")
 CERTIFICATES = ("auto", "none", "lipschitz", "fast", "tight", "exhaustive")
 
@@ -68,7 +70,8 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
         metavar="I",
         minimum=0,
     )
-    task: str = option("auto", "What the output means.", metavar="TASK", choices=TASKS)
+    all_sets: bool = option(False, "Attack each set of a model that takes several, one after another.")
+    task: str = option("auto", "What the output means.", metavar="TASK", choices=(*TASKS, "segmentation"))
     threshold: float | None = option(
         None, "For two classes: class 1 is a score above P.", metavar="P", minimum=-sys.float_info.max
     )
@@ -88,10 +91,14 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     device: str = option("cpu", "Where gradient searches run.", metavar="cpu|cuda[:K]")
     certify: str = option("auto", "How hard to try to prove sets safe.", metavar="HOW", choices=CERTIFICATES)
     save: Path | None = option(None, "Write the most damaging attack's sets as an .npz file.", metavar="PATH")
+    slopes: Path | None = option(
+        None, "Store the tuned slopes of certificates, so that verify need not tune.", metavar="PATH"
+    )
     max_flip_rate: Limits = _limit("Fail if more predictions change.", "RATE", maximum=1)
     max_accuracy_drop: Limits = _limit("Fail if accuracy falls by more.", "RATE", maximum=1)
     max_output_change: Limits = _limit("Fail if any set's output moves further.", "NORM")
     min_certified: Limits = _limit("Fail if the proved accuracy is lower.", "RATE", maximum=1)
+    min_miou: Limits = _limit("Fail if the mean intersection over union is lower.", "RATE", maximum=1)
     min_auc: Limits = _limit("Fail if the area under the ROC curve is lower.", "AUC", maximum=1)
     min_rejection: Limits = _limit("Fail if the background rejection is lower.", "FACTOR")
     max_error: Limits = _limit("Fail if the root-mean-square error is larger.", "ERROR")
@@ -135,7 +142,8 @@ def row_name(attack: str, budget: float | None) -> str:
 
 def _named_limit(key: str, text: str) -> tuple[str, float]:
     name, _, limit = text.partition("=")
-    attack, colon, budget = name.strip().partition(":")
+    name, at, which = name.strip().partition("@")
+    attack, colon, budget = name.partition(":")
     try:
         name, value = row_name(attack, float(budget) if colon else None), float(limit)
     except ValueError:
@@ -144,4 +152,4 @@ def _named_limit(key: str, text: str) -> tuple[str, float]:
         ) from None
     if attack not in ATTACKS:
         raise InputError(f"--{key} {text}: there is no attack '{attack}'. {suggestion(attack, ATTACKS)}")
-    return name, coerce(declared_options(PerturbOptions)[key], value)[0]
+    return name + at + which, coerce(declared_options(PerturbOptions)[key], value)[0]

@@ -31,10 +31,6 @@ class Row:
     """Why the attack cannot be applied to any set."""
 
 
-def threat_of(budget: Threat) -> Threat:  # TEMPORARY
-    return budget
-
-
 def plan(setting: Setting) -> list[Row]:
     """The rows that the options ask for."""
     if max(setting.options.count) > MAX_COUNT:

@@ -13,12 +13,19 @@ from setaudit.commands.perturb.attack import Attacker
 from setaudit.commands.perturb.certificates import Certificates, Certified
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.options import PerturbOptions, row_name
-from setaudit.commands.perturb.plan import Row, plan, threat_of
+from setaudit.commands.perturb.plan import Row, plan
 from setaudit.commands.perturb.result import OUTCOMES
-from setaudit.commands.perturb.run import assumptions, before_attacks, carry_out, set_results
-from setaudit.commands.perturb.setting import Setting
+from setaudit.commands.perturb.run import (
+    assumptions,
+    before_attacks,
+    other_settings,
+    set_results,
+    setting_for,
+    tallies_for,
+)
+from setaudit.commands.perturb.segments import ElementSetting, ElementTally, element_figures
+from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
-from setaudit.commands.perturb.tally import Tally, WithinClass
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
@@ -26,11 +33,14 @@ from setaudit.figures import counted, number
 from setaudit.model.output import NO_CLASS
 from setaudit.options.build import build_options
 from setaudit.report.plain import plain
+from setaudit.search.verifier import Replay
 from setaudit.threats.threat import Move, Threat
 
 Stored = Mapping[str, Any]
 _SAME = 1e-6
 """Recomputed figures may differ by this share: another BLAS rounds differently."""
+_TIES = 1e-4
+"""The share of elements so near a tie that another machine may class them otherwise."""
 
 CHECKED = fields(
     top="task clean_accuracy population_interval misclassified box scale set_ids attacked_inputs caveats "
@@ -39,7 +49,8 @@ CHECKED = fields(
     certified_radius="mean median max",
     attacks="attack eps count clean_accuracy accuracy accuracy_interval population_interval accuracy_drop "
     "flip_rate flip_rate_interval broken_rate repeats reliable certified_accuracy certified_rate "
-    "certified_population_interval certified_sets certificate clean_auc clean_rejection "
+    "certified_population_interval certified_sets certificate clean_miou miou angle input "
+    "clean_auc clean_rejection "
     "clean_false_positive_rate rejection clean_error targets.target targets.clean_mae targets.clean_rmse "
     "classes.label classes.name classes.sets classes.clean_accuracy classes.accuracy "
     "classes.certified_accuracy allowances.constant counterexamples.set counterexamples.label "
@@ -53,58 +64,186 @@ def recheck_perturb(session: Session, report: Stored, sets: SetCollection) -> li
     options = build_options(PerturbOptions, report["settings"])
     if "set_ids" not in report and not options.scale:
         options = replace(options, scale=[1.0] * sets.dim)  # release 0.1.0 froze no feature by itself
-    setting = Setting(session, sets, options)
-    rows = plan(setting)
-    stated = [
-        (one["attack"], one["count"] if one["eps"] is None else one["eps"]) for one in report["attacks"]
+    settings = [
+        (None, setting_for(session, sets, options)),
+        *other_settings(session, sets.origin.path, options),
     ]
-    if stated != [(row.name, row.amount) for row in rows]:
+    plans = [plan(setting) for _, setting in settings]
+    stated = [(one.get("input"), one["attack"], one["eps"], one["count"]) for one in report["attacks"]]
+    planned = [
+        (name, row.name, *(row.amount if row.attack.takes == key else None for key in ("eps", "count")))
+        for (name, _), rows in zip(settings, plans, strict=True)
+        for row in rows
+    ]
+    if stated != planned:
         return [Recheck("perturb", "fail", "The attacks and budgets are not those of the settings.")]
-    if setting.is_random:
+    if settings[0][1].is_random:
         return [Recheck("perturb", "unknown", "The model is random, so its outputs cannot be replayed.")]
-    claims = _Claims(setting, rows, report)
-    checks = [outcome("perturb", claims.of_run(), "The clean predictions are as stated.")]
-    if report["certified_radius"] or claims.radii:
-        checks.append(outcome("perturb:radii", claims.of_radii(), "Each certified radius was proved again."))
-    for row, stored in zip(rows, report["attacks"], strict=True):
-        replayed = counted(len(stored["counterexamples"]), "counterexample")
-        proved = counted(len(stored["certified_sets"]), "certificate")
-        rerun = "The attack was run again, " * claims.can_rerun(row, stored)
-        success = f"{rerun}{replayed} replayed, {proved} proved again."
-        name = f"perturb:{row_name(row.name, row.amount)}"
-        checks.append(outcome(name, claims.of_attack(row, stored), success))
+    checks, attacks = [], iter(report["attacks"])
+    for (name, setting), rows in zip(settings, plans, strict=True):
+        claims = (_ElementClaims if isinstance(setting, ElementSetting) else _SetClaims)(
+            setting, rows, report
+        )
+        if name is None:
+            checks.append(outcome("perturb", claims.of_run(), "The clean predictions are as stated."))
+        if name is None and (report["certified_radius"] or claims.radii):
+            checks.append(
+                outcome("perturb:radii", claims.of_radii(), "Each certified radius was proved again.")
+            )
+        for row, stored in zip(rows, attacks, strict=False):
+            label = f"perturb:{row_name(row.name, row.amount)}" + f"@{name}" * bool(name)
+            tuned = claims.tuned_again
+            check = outcome(label, claims.of_attack(row, stored), "")
+            replayed = counted(len(stored["counterexamples"]), "counterexample")
+            done = (
+                f"{replayed} replayed, {counted(len(stored['certified_sets']), 'certificate')} proved again."
+            )
+            if tuned := claims.tuned_again - tuned:
+                done += f" {tuned:,} of them took tuning again, as no stored slopes proved them."
+            done = "The attack was run again, " * claims.can_rerun(row, stored) + done
+            checks.append(replace(check, detail=check.detail or done))
     return checks
 
 
 class _Claims:
     """Each `of_` method yields what is wrong with a part of the report."""
 
-    def __init__(self, setting: Setting, rows: list[Row], report: Stored) -> None:
+    def __init__(self, setting: Any, rows: list[Row], report: Stored) -> None:
         self.setting, self.report = setting, report
         self.current = "set_ids" in report
         """Reports of release 0.1.0 have no outcomes, doubts or conditions."""
-        self.constants = Constants(setting, rows)
-        self.certificates = Certificates(setting, self.constants, rows)
+        self.constants, self.attacker = Constants(setting, rows), Attacker(setting)
         self.positions = {one: place for place, one in enumerate(setting.sets.ids.tolist())}
         self.radii = {
             one["set"]: one["certified_radius"] for one in report["sets"] if one["certified_radius"]
         }
+
+    @property
+    def tuned_again(self) -> int:
+        return 0
+
+    def of_run(self) -> Iterator[str]:
+        found = before_attacks(self.setting)
+        doubts = [(doubt.subject, doubt.withholds) for doubt in found.pop("doubts")]
+        if self.current and doubts != [(one["subject"], one["withholds"]) for one in self.report["doubts"]]:
+            yield "The doubts about the output, the labels and the box are not those that the files raise."
+        yield from _mismatches(self.report, {**found, "randomness": None})
+
+    def of_radii(self) -> Iterator[str]:
+        yield "The report states radii, and none can be proved for this output."
+
+    def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
+        setting = self.setting
+        if row.obstacle and stored["status"] != "skipped":
+            yield f"The attack is stated to have run, but it cannot. {row.obstacle}"
+        if stored["status"] == "ran" and not setting.verifier.can_run(setting.sets, row.budget).all():
+            yield "The attack is stated to have run on every set, but it cannot."
+        blank = summary.skipped(setting, row, "", None)
+        if stored["status"] == "skipped":
+            yield from _mismatches(
+                stored, plain(blank, ["method", "reason", "allowance_reason", "certificate_reason"])
+            )
+        yield from _mismatches(stored, {"clean_accuracy": blank.clean_accuracy, "angle": blank.angle})
+        if stored["output_change"] and stored["output_change"]["max"] < _largest_listed(stored):
+            yield "The largest output change is below that of a listed set."
+        if self.current:
+            yield from self._of_method(row, stored)
+        for example in stored["counterexamples"]:
+            yield from self._replay(row, example)
+
+    def can_rerun(self, row: Row, stored: Stored) -> bool:
+        """A search may take hours, and an earlier release may have drawn other numbers."""
+        return self.current and not row.attack.search and not row.obstacle and stored["status"] != "skipped"
+
+    def _of_method(self, row: Row, stored: Stored) -> Iterator[str]:
+        ran, searched = stored["status"] != "skipped", row.attack.search is not None
+        reliable = not stored["doubts"] if ran and searched else None
+        repeats = self.attacker.draws(row) if ran else 1
+        yield from _mismatches(stored, {"reliable": reliable, "repeats": repeats})
+        if ran and stored["method"].startswith("search") != searched:
+            yield "The stated method is not that of the attack."
+        if ran and (stored["status"] == "partial") != bool(stored["untouched_sets"]):
+            yield "The status does not fit the number of untouched sets."
+
+    def _tally(self, row: Row) -> Any:
+        return tallies_for(self.setting, self.attacker, [row], self.constants)[row]
+
+    def _replay(self, row: Row, example: Stored) -> Iterator[str]:
+        setting, name = self.setting, f"The counterexample for set {example['set']}"
+        if example["set"] not in self.positions:
+            yield f"{name} is not one of the selected sets."
+            return
+        position, after = self.positions[example["set"]], np.array(example["after"], dtype=np.float64)
+        chunk = setting.chunk(np.array([position]))
+        if not np.array_equal(example["before"], chunk.sets[0]) or after.shape[1:] != (chunk.sets.dim,):
+            yield f"{name} does not start from that set."
+            return
+        replay = setting.verifier.replay(chunk.sets, [after], row.budget)
+        if not replay.applied[0] or not np.array_equal(replay.sets[0], after):
+            yield f"{name} is not within the budget."
+        yield from (fault and f"{name}: {fault}" for fault in self._of_effect(row, example, chunk, replay))
+
+    def _of_effect(self, row: Row, example: Stored, chunk: Chunk, replay: Replay) -> Iterator[str]:
+        raise NotImplementedError
+
+
+class _ElementClaims(_Claims):
+    """The claims about a segmenter."""
+
+    def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
+        yield from super().of_attack(row, stored)
+        proofs = ("certified_accuracy", "certified_rate", "certificate", "allowed_change")
+        yield from _mismatches(stored, {**dict.fromkeys(proofs), "certified_sets": (), "allowances": ()})
+        figures = dict.fromkeys(("accuracy", "accuracy_drop", "clean_miou", "miou", "population_interval"))
+        if stored["class_counts"]:
+            figures = element_figures(self.setting, np.array(stored["class_counts"]))
+        yield from _mismatches(stored, figures, 1e-12)
+        if self.can_rerun(row, stored):
+            found = self._tally(row).summarise(self.attacker.method(row))
+            names = ("status", "untouched_sets", "accuracy", "miou", "flip_rate", "non_finite_rate")
+            yield from _mismatches(stored, {name: getattr(found, name) for name in names}, _TIES)
+
+    def _of_effect(self, row: Row, example: Stored, chunk: Chunk, replay: Replay) -> Iterator[str]:
+        tally = ElementTally(self.setting, row, 1)
+        tally.record(0, chunk, replay)
+        found = tally.about(0, int(chunk.positions[0]))
+        slack = 1e3 * self.setting.model.precision * (found["output_change"] or 0.0)
+        yield from _mismatches(example, found, slack)
+
+
+class _SetClaims(_Claims):
+    """The claims about a model with one output for each set."""
+
+    def __init__(self, setting: Setting, rows: list[Row], report: Stored) -> None:
+        super().__init__(setting, rows, report)
+        self.certificates = Certificates(setting, self.constants, rows)
         self._proved_radii: dict[int, float] = {}
         self._slack = 4 * float(np.max(setting.rounding, initial=0.0, where=setting.finite))
 
+    @property
+    def tuned_again(self) -> int:
+        return self.certificates.tuned_again
+
     def of_run(self) -> Iterator[str]:
+        yield from super().of_run()
         setting, report = self.setting, self.report
-        found = before_attacks(setting)
-        doubts = [doubt.subject for doubt in found.pop("doubts")]
-        if doubts != [doubt["subject"] for doubt in report.get("doubts", ())] and self.current:
-            yield "The doubts about the output, the labels and the box are not those that the files raise."
-        yield from _mismatches(report, found)
         sets = [plain(one, ["certified_radius"]) for one in set_results(setting, None)]
         # A rounding error in a small probability is a large one in its logarithm.
         slack = max(self._slack, 1e3 * setting.model.precision * (setting.output.squashing == "softmax"))
         yield from _mismatches(report, {"sets": sets}, slack)
         if report["assumptions"] and self.current:
             yield unstated(report["assumptions"], assumptions(setting))
+
+    def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
+        yield from super().of_attack(row, stored)
+        yield from _arithmetic(stored, len(self.setting.sets))
+        if self.current and stored["status"] != "skipped":
+            yield from self._of_outcomes(row, stored)
+            yield from self._of_grades(stored)
+        if self.can_rerun(row, stored):
+            yield from self._rerun(row, stored)
+        yield from self._of_allowances(row, stored)
+        yield from self._of_certificates(row, stored)
 
     def of_radii(self) -> Iterator[str]:
         with progress.task("Proving radii again", len(self.radii)) as advance:
@@ -115,39 +254,6 @@ class _Claims:
                 advance(1)
         radii = [self.radii.get(one, 0.0) for one in self.setting.sets.ids[self.setting.right].tolist()]
         yield from _mismatches(self.report, {"certified_radius": summary.summary_of(np.array(radii))})
-
-    def can_rerun(self, row: Row, stored: Stored) -> bool:
-        """A search may take hours, and an earlier release may have drawn other numbers."""
-        return self.current and not row.attack.search and not row.obstacle and stored["status"] != "skipped"
-
-    def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
-        setting = self.setting
-        if row.obstacle and stored["status"] != "skipped":
-            yield f"The attack is stated to have run, but it cannot. {row.obstacle}"
-        if stored["status"] == "ran" and not setting.verifier.can_run(setting.sets, row.budget).all():
-            yield "The attack is stated to have run on every set, but it cannot."
-        if self.current:
-            yield from self._of_method(row, stored)
-        yield from _arithmetic(stored, self.report, len(setting.sets))
-        if self.current and stored["status"] != "skipped":
-            yield from self._of_outcomes(row, stored)
-            yield from self._of_grades(stored)
-        if self.can_rerun(row, stored):
-            yield from self._rerun(row, stored)
-        for example in stored["counterexamples"]:
-            yield from self._replay(row, example)
-        yield from self._of_allowances(row, stored)
-        yield from self._of_certificates(row, stored)
-
-    def _of_method(self, row: Row, stored: Stored) -> Iterator[str]:
-        ran, searched = stored["status"] != "skipped", row.attack.search is not None
-        reliable = not stored["doubts"] if ran and searched else None
-        repeats = Attacker(self.setting).draws(row) if ran else 1
-        yield from _mismatches(stored, {"reliable": reliable, "repeats": repeats})
-        if ran and stored["method"].startswith("search") != searched:
-            yield "The stated method is not that of the attack."
-        if ran and (stored["status"] == "partial") != bool(stored["untouched_sets"]):
-            yield "The status does not fit the number of untouched sets."
 
     def _of_outcomes(self, row: Row, stored: Stored) -> Iterator[str]:
         setting, outcomes = self.setting, stored["outcomes"]
@@ -173,9 +279,10 @@ class _Claims:
         """The clean measures are worked out again, and the attacked ones must agree with each other."""
         found = plain(summary.grades(self.setting, self.setting.outputs[None]))
         clean = {
-            name: found.get(name) for name in stored if name.startswith("clean_") and "accur" not in name
+            name: found.get(name) for name in stored if name.startswith("clean_") and name != "clean_accuracy"
         }
         clean["targets"] = [{**one, "mae": ..., "rmse": ...} for one in found["targets"]]
+        clean |= {name: None for name in ("miou", "auc", "error", "false_positive_rate") if name not in found}
         yield from _mismatches(stored, clean, self._slack if found["targets"] else 0.0)
         passing = stored["false_positive_rate"]
         yield differs("The rejection", stored["rejection"], 1 / passing if passing else None)
@@ -188,10 +295,8 @@ class _Claims:
                 yield "The AUC does not fit the accuracy on each class."
 
     def _rerun(self, row: Row, stored: Stored) -> Iterator[str]:
-        setting, attacker = self.setting, Attacker(self.setting)
-        tally = Tally(setting, row, attacker.draws(row), self.constants, WithinClass(setting))
-        carry_out(setting, attacker, [tally])
-        found = summary.summarise(tally, attacker.method(row), Certified(), self.constants)
+        setting, tally = self.setting, self._tally(row)
+        found = summary.summarise(tally, self.attacker.method(row), Certified(), self.constants)
         if setting.output.classifies and found.outcomes:
             differing = np.array([list(one) for one in found.outcomes]) != [*map(list, stored["outcomes"])]
             if np.any(differing & ~(np.abs(tally.damage) <= self._slack)):
@@ -223,7 +328,7 @@ class _Claims:
     def _holds(self, one: int, threat: Threat) -> bool:
         if isinstance(threat, Move) and threat.radius <= self._proved_radii.get(one, -1.0):
             return True
-        return one in self.positions and self.certificates.holds(self.positions[one], threat_of(threat))
+        return one in self.positions and self.certificates.holds(self.positions[one], threat)
 
     def _of_allowances(self, row: Row, stored: Stored) -> Iterator[str]:
         sizes = self.setting.sets.sizes[self.setting.verifier.can_run(self.setting.sets, row.budget)]
@@ -253,26 +358,15 @@ class _Claims:
             )
         return largest
 
-    def _replay(self, row: Row, example: Stored) -> Iterator[str]:
-        setting, name = self.setting, f"The counterexample for set {example['set']}"
-        if example["set"] not in self.positions:
-            yield f"{name} is not one of the selected sets."
-            return
-        position, after = self.positions[example["set"]], np.array(example["after"], dtype=np.float64)
-        chunk = setting.chunk(np.array([position]))
-        if not np.array_equal(example["before"], chunk.sets[0]) or after.shape[1:] != (chunk.sets.dim,):
-            yield f"{name} does not start from that set."
-            return
-        replay = setting.verifier.replay(chunk.sets, [after], row.budget)
-        if not replay.applied[0] or not np.array_equal(replay.sets[0], after):
-            yield f"{name} is not within the budget."
+    def _of_effect(self, row: Row, example: Stored, chunk: Chunk, replay: Replay) -> Iterator[str]:
+        setting, position = self.setting, int(chunk.positions[0])
         change, attacked = np.linalg.norm(replay.outputs[0] - setting.outputs[position]), NO_CLASS
         if setting.output.classifies:
             attacked = int(setting.output.predictions(replay.outputs)[0])
             if not setting.flipped(np.array(attacked), position):
-                yield f"{name} does not change the prediction."
+                yield "it does not change the prediction."
         found = summary.about(setting, position, attacked, float(change))
-        yield from _mismatches(example, found, 4 * float(setting.rounding[position]), f"{name}: ")
+        yield from _mismatches(example, found, 4 * float(setting.rounding[position]))
 
 
 def _mismatches(stated: Stored, found: Stored, slack: float = 0.0, prefix: str = "") -> Iterator[str]:
@@ -295,14 +389,11 @@ def _compare(name: str, stated: Any, found: Any, slack: float) -> Iterator[str]:
         yield f"`{name}` is stated as {stated!r:.60} and comes to {found!r:.60}."
 
 
-def _arithmetic(row: Stored, report: Stored, total: int) -> Iterator[str]:
+def _arithmetic(row: Stored, total: int) -> Iterator[str]:
     """Whether the row's figures agree with each other and with the sets that it lists."""
     clean, accuracy, flip_rate = row["clean_accuracy"], row["accuracy"], row["flip_rate"]
-    yield differs("The clean accuracy", clean, report["clean_accuracy"])
     if flip_rate is not None and flip_rate * total * row["repeats"] < len(row["fragile"]) - _SAME:
         yield "The flip rate is too low for the sets that are listed as broken."
-    if row["output_change"] and row["output_change"]["max"] < _largest_listed(row):
-        yield "The largest output change is below that of a listed set."
     if accuracy is None or clean is None:
         return
     yield differs("The accuracy drop", row["accuracy_drop"], clean - accuracy, 1e-12)

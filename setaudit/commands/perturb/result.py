@@ -42,6 +42,7 @@ class ClassDrop:
     label: int
     name: str
     sets: int
+    """For a segmenter, elements."""
     clean_accuracy: float
     accuracy: float
     certified_accuracy: float | None
@@ -80,7 +81,8 @@ class FragileSet:
     prediction: int | None
     attacked_prediction: int | None
     output_change: float | None
-    """None if the attacked output is not finite."""
+    """None if the attacked output is not finite. For a segmenter, the largest change of an element."""
+    flipped_elements: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +102,8 @@ class AttackResult:
     attack: str
     eps: float | None
     count: int | None
+    input: str | None = None
+    """The input that was attacked, if it is not the model's first set."""
     angle: float | None = None
     """The largest rotation in degrees, if one was stated."""
     status: Literal["ran", "partial", "skipped"]
@@ -126,6 +130,12 @@ class AttackResult:
     non_finite_rate: float | None = None
     outcomes: tuple[str, ...] = ()
     """For each draw, a character of `OUTCOMES` for each set of the result's `set_ids`."""
+    set_accuracies: tuple[float, ...] = ()
+    """For a segmenter, in place of `outcomes`: the share of each set's elements that are right."""
+    class_counts: tuple[tuple[tuple[int, ...], ...], ...] = ()
+    """For a segmenter and each draw, the elements of each class that are right, labelled and predicted."""
+    clean_miou: float | None = None
+    miou: float | None = None
     clean_auc: float | None = None
     auc: float | None = None
     clean_rejection: float | None = None
@@ -166,7 +176,9 @@ class AttackResult:
     @property
     def name(self) -> str:
         """Such as `pgd:0.01`, `add:1` or `rotate`."""
-        return row_name(self.attack, self.count if self.eps is None else self.eps)
+        return row_name(self.attack, self.count if self.eps is None else self.eps) + f"@{self.input}" * bool(
+            self.input
+        )
 
     @property
     def searched(self) -> bool:
@@ -225,7 +237,7 @@ class PerturbResult(Result):
     """What each attack did, and what is proved against it."""
 
     command: str = "perturb"
-    task: Literal["classification", "regression", "embedding"]
+    task: Literal["classification", "regression", "embedding", "segmentation"]
     clean_accuracy: float | None
     misclassified: int | None
     """Sets that are wrong before any attack."""
@@ -259,7 +271,7 @@ class PerturbResult(Result):
         return bool(ran) and not any(attack.searched for attack in ran)
 
     def right_by_set(self, attack: AttackResult) -> dict[int, float]:
-        """For each set, the share of the attack's draws after which it is right; empty without `outcomes`."""
+        """For each set, the share of the attack's draws after which it is right, if that is known."""
         columns = zip(*attack.outcomes, strict=True)
         shares = [sum(mark in ".+" for mark in marks) / len(marks) for marks in columns]
-        return dict(zip(self.set_ids, shares, strict=False))
+        return dict(zip(self.set_ids, shares or attack.set_accuracies, strict=False))

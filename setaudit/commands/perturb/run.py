@@ -1,7 +1,7 @@
 """The `perturb` command."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.findings import findings, most_damaging
 from setaudit.commands.perturb.gates import gates_of
 from setaudit.commands.perturb.options import LIMITS, Limits, PerturbOptions
-from setaudit.commands.perturb.plan import Row, plan, threat_of
+from setaudit.commands.perturb.plan import Row, plan
 from setaudit.commands.perturb.result import (
     AttackResult,
     DiscreteFeature,
@@ -23,15 +23,19 @@ from setaudit.commands.perturb.result import (
     Saved,
     SetResult,
 )
-from setaudit.commands.perturb.setting import Setting
+from setaudit.commands.perturb.segments import ElementSetting, ElementTally
+from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
 from setaudit.commands.perturb.summary import skipped, summarise, summary_of
 from setaudit.commands.perturb.tally import Tally, WithinClass
 from setaudit.commands.session import DataSource, ModelSource, Session
+from setaudit.data.collection import SetCollection
 from setaudit.data.save import save_sets
 from setaudit.errors import InputError, InternalError
-from setaudit.files import spares_inputs
+from setaudit.files import spares_inputs, will_write
 from setaudit.options.build import build_options
+from setaudit.search.catalogue import CATALOGUE
+from setaudit.search.goal import Goal
 from setaudit.search.verifier import Replay
 from setaudit.threats.threat import Move, Threat
 
@@ -58,21 +62,14 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
     """`perturb` on a loaded model."""
     if options.save and options.save.suffix != ".npz":
         raise InputError(f"--save {options.save}: the sets are written as an .npz file. Give such a name.")
-    sets = session.sets(data, options)
-    setting = Setting(session, sets, options)
-    measured = _measure(setting)
-    certificates = measured.certificates
-    proves = certificates.has_radii or any(one.allowed_change or one.certificate for one in measured.attacks)
-    result = PerturbResult(
-        attacks=measured.attacks,
-        certified_radius=summary_of(certificates.radii[setting.right]) if certificates.has_radii else None,
-        sets=set_results(setting, certificates.radii if certificates.has_radii else None),
-        assumptions=assumptions(setting) if proves else (),
-        randomness=_randomness(setting) if setting.is_random else None,
-        saved=_save(setting, measured),
-        **before_attacks(setting),
-        **session.header(options, sets),
-    )
+    with will_write({"slopes": options.slopes}):
+        sets = session.sets(data, options)
+    setting = setting_for(session, sets, options)
+    figures, tallies = _measure(setting)
+    figures["saved"] = _save(setting, figures["attacks"], tallies)
+    for name, other in other_settings(session, data, options):
+        figures["attacks"] += tuple(replace(row, input=name) for row in _measure(other)[0]["attacks"])
+    result = PerturbResult(**figures, **before_attacks(setting), **session.header(options, sets))
     return replace(
         result,
         gates=gates_of(result, options),
@@ -81,49 +78,121 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Measured:
-    attacks: tuple[AttackResult, ...]
-    tallies: tuple[Tally | None, ...]
-    certificates: Certificates
+def setting_for(session: Session, sets: SetCollection, options: PerturbOptions) -> Setting:
+    """The setting that suits the model's output."""
+    return (ElementSetting if session.model.per == "element" else Setting)(session, sets, options)
 
 
-def _measure(setting: Setting) -> _Measured:
+def other_settings(
+    session: Session, data: DataSource, options: PerturbOptions
+) -> Iterator[tuple[str, Setting]]:
+    """With `--all-sets`, the model's further sets by name. Options on features describe only the first."""
+    own = replace(
+        options,
+        box=None,
+        scale=None,
+        freeze=(),
+        coordinates=None,
+        size=None,
+        max_size=None,
+        save=None,
+        slopes=None,
+    )
+    for other in session.for_each_set()[1:] if options.all_sets else ():
+        sets = other.sets(data, own)
+        yield other.model.signature.anchor.name, setting_for(other, sets, own)
+
+
+def _measure(setting: Setting) -> tuple[dict[str, Any], list[Any]]:
+    """The result's fields that the attacks and certificates fill in, and the tally of each row."""
     rows, attacker = plan(setting), Attacker(setting)
-    methods = [attacker.method(row) for row in rows]
-    constants, classes = Constants(setting, rows), WithinClass(setting)
-    tallies = {
-        row: Tally(setting, row, attacker.draws(row), constants, classes) for row in rows if not row.obstacle
-    }
-    carry_out(setting, attacker, list(tallies.values()))
-    certificates = Certificates(setting, constants, rows)
-    certified = _certify(setting, certificates, list(tallies.values()))
-    attacks = []
-    for row, method in zip(rows, methods, strict=True):
-        if row.obstacle:
-            attacks.append(skipped(setting, row, method, row.obstacle))
-            continue
-        proved = certified.get(row.budget) or Certified(reason=row.budget.uncertified)
-        result = summarise(tallies[row], method, proved, constants)
+    constants = Constants(setting, rows)
+    tallies = tallies_for(setting, attacker, [row for row in rows if not row.obstacle], constants)
+    figures: dict[str, Any] = {}
+    if isinstance(setting, ElementSetting):
+        measured = {row: tally.summarise(attacker.method(row)) for row, tally in tallies.items()}
+    else:
+        _confront(setting, tallies.values())
+        constants = Constants(setting, rows) if setting.model.unprovable else constants
+        certificates = Certificates(setting, constants, rows)
+        proofs, measured = _certify(setting, certificates, list(tallies.values())), {}
+        for row, tally in tallies.items():
+            proved = proofs.get(row.budget) or Certified(reason=row.budget.uncertified)
+            measured[row] = summarise(tally, attacker.method(row), proved, constants)
+        if certificates.slopes:
+            certificates.slopes.write()
+        radii = certificates.radii if certificates.has_radii else None
+        proves = radii is not None or any(one.allowed_change or one.certificate for one in measured.values())
+        figures = {
+            "certified_radius": None if radii is None else summary_of(radii[setting.right]),
+            "sets": set_results(setting, radii),
+            "assumptions": assumptions(setting) if proves else (),
+        }
+    for row, result in measured.items():
         if row.attack.search and result.status != "skipped":
-            doubts = tuple(map(str, getattr(attacker, "doubts", lambda row: ())(row)))  # TEMPORARY
-            result = replace(result, reliable=not doubts, doubts=doubts)
-        attacks.append(replace(result, class_distances=classes.compare(tallies[row].moved)))
-    return _Measured(tuple(attacks), tuple(tallies.get(row) for row in rows), certificates)
+            doubts = tuple(map(str, attacker.doubts(row)))
+            measured[row] = replace(result, reliable=not doubts, doubts=doubts)
+    attacks = (measured.get(row) or skipped(setting, row, attacker.method(row), row.obstacle) for row in rows)
+    figures |= {"attacks": tuple(attacks), "randomness": _randomness(setting)}
+    return figures, [tallies.get(row) for row in rows]
 
 
-def carry_out(setting: Setting, attacker: Attacker, tallies: list[Tally]) -> None:
-    """Run the attack of each tally, chunk by chunk."""
-    total = sum(tally.applied.size for tally in tallies)
-    with progress.task("Attacking", total) as advance:
+def tallies_for(
+    setting: Setting, attacker: Attacker, rows: list[Row], constants: Constants
+) -> dict[Row, Any]:
+    """Carry out the rows' attacks, chunk by chunk."""
+    tallies: dict[Row, Any]
+    if isinstance(setting, ElementSetting):
+        tallies = {row: ElementTally(setting, row, attacker.draws(row)) for row in rows}
+    else:
+        classes = WithinClass(setting)
+        tallies = {row: Tally(setting, row, attacker.draws(row), constants, classes) for row in rows}
+    with progress.task("Attacking", sum(tally.applied.size for tally in tallies.values())) as advance:
         for chunk in setting.chunks():
-            last: dict[str, Replay] = {}
-            for tally in tallies:
-                row = tally.row
-                for draw, replay in enumerate(attacker.replays(row, chunk, last.get(row.name))):
-                    tally.record(draw, chunk, replay)
-                    last = {row.name: replay}
+            last: dict[tuple[str, bool], Replay] = {}
+            for row, tally in tallies.items():
+                for draw, replay in enumerate(attacker.replays(row, chunk, last.get((row.name, False)))):
+                    last[row.name, False] = replay
+                    if row.attack.search and setting.reading.targets is not None:
+                        last[row.name, True] = _also_for_error(
+                            attacker, tally, chunk, replay, last.get((row.name, True))
+                        )
+                    else:
+                        tally.record(draw, chunk, replay)
                     advance(len(chunk.sets))
+    return tallies
+
+
+def _also_for_error(
+    attacker: Attacker, tally: Tally, chunk: Chunk, moved: Replay, smaller: Replay | None
+) -> Replay:
+    """The change that moves an output furthest may lower its error, so a second search aims at that."""
+    targets = np.asarray(tally.setting.reading.targets)[chunk.positions]
+    goal = replace(chunk.goal, targets=np.where(np.isfinite(targets), targets, chunk.goal.clean))
+    (astray,) = attacker.replays(tally.row, replace(chunk, goal=goal), smaller)
+    tally.record(0, chunk, _worse(chunk.goal, moved, astray))
+    tally.grade(0, chunk, astray := _worse(goal, moved, astray))
+    return astray
+
+
+def _worse(goal: Goal, first: Replay, second: Replay) -> Replay:
+    """For each set, the replay that does more damage."""
+    which = np.arange(len(first.sets))
+    damage = [np.where(one.applied, goal.damage(one.outputs, which), -np.inf) for one in (first, second)]
+    later = damage[1] > damage[0]
+    sets = first.sets.with_sets((second if later[index] else first).sets[index] for index in which.tolist())
+    return Replay(sets, np.where(later[:, None], second.outputs, first.outputs), first.applied | later)
+
+
+def _confront(setting: Setting, tallies: Iterable[Tally]) -> None:
+    """Withdraw the proofs if the network that they are about misreads one of the worst attacked sets."""
+    worst = [(position, after) for tally in tallies for position, (_, after) in tally.examples.items()]
+    if worst and setting.model.exact:
+        positions, attacked = zip(*worst, strict=True)
+        sets = setting.sets.take(positions).with_sets(attacked)
+        vocabulary = setting.domain.vocabulary if setting.domain.discrete else None
+        setting.session.confront(vocabulary.encode(sets) if vocabulary else sets)
+        setting.model = setting.session.model
 
 
 def _certify(setting: Setting, certificates: Certificates, tallies: list[Tally]) -> dict[Threat, Certified]:
@@ -136,7 +205,7 @@ def _certify(setting: Setting, certificates: Certificates, tallies: list[Tally])
     for threat in sorted(threats, key=lambda one: -one.radius if isinstance(one, Move) else 0):
         covered = [tally for tally in tallies if _covers(threat, tally.row)]
         broken = np.any([tally.broken for tally in covered], axis=0)
-        certified[threat] = certificates.certify(threat_of(threat), broken)
+        certified[threat] = certificates.certify(threat, broken)
         if _overflowed(certified[threat], covered):
             certificates.has_radii = False
             return dict.fromkeys(threats, Certified(reason=_OVERFLOW))
@@ -171,22 +240,31 @@ def _as_stored(limits: Limits) -> Any:
 def before_attacks(setting: Setting) -> dict[str, Any]:
     """The result's fields that follow from the model, the sets and the options alone."""
     box, categories, accuracy = setting.domain.region, setting.domain.categories, setting.clean_accuracy
+    per_set, sessions = setting.output.per == "set", setting.session.for_each_set()
+    attacked = sessions if setting.options.all_sets else sessions[:1]
     return {
-        "task": setting.output.task,
+        "task": setting.output.task if per_set else "segmentation",
         "clean_accuracy": accuracy,
         "population_interval": None if accuracy is None else clopper_pearson(accuracy, len(setting.sets)),
-        "misclassified": None if accuracy is None else int(np.count_nonzero(~setting.right)),
+        "misclassified": int(np.count_nonzero(~setting.right)) if per_set and accuracy is not None else None,
         "box": tuple(zip(box.low.tolist(), box.high.tolist(), strict=True)),
         "scale": tuple(setting.domain.scale.tolist()),
         "set_ids": tuple(setting.sets.ids.tolist()),
-        "attacked_inputs": tuple(one.name for one in setting.model.signature.having("set")),
+        "attacked_inputs": _set_inputs(attacked),
         "discrete_features": tuple(DiscreteFeature(kind=kind, features=group) for kind, group in categories),
-        "caveats": tuple(_caveats(setting)),
+        "caveats": tuple(_caveats(setting, _set_inputs(sessions[len(attacked) :]))),
         "doubts": setting.doubts,
     }
 
 
-def _caveats(setting: Setting) -> Iterator[str]:
+def _set_inputs(sessions: Sequence[Session]) -> tuple[str, ...]:
+    return tuple(one.name for session in sessions for one in session.model.signature.having("set"))
+
+
+def _caveats(setting: Setting, spared: Sequence[str]) -> Iterator[str]:
+    if spared:
+        names = ", ".join(spared)
+        yield f"Only the model's first set was attacked, and not {names}. --all-sets attacks each."
     kept = [
         f"{group[0]}{f'-{group[-1]}' * (len(group) > 1)} ({kind})"
         for kind, group in setting.domain.categories
@@ -218,7 +296,17 @@ def set_results(setting: Setting, radii: Floats | None) -> tuple[SetResult, ...]
     )
 
 
-def _randomness(setting: Setting) -> OwnRandomness:
+def _randomness(setting: Setting) -> OwnRandomness | None:
+    if not setting.is_random:
+        return None
+    if isinstance(setting, ElementSetting):
+        row = Row("shuffle", CATALOGUE["shuffle"], None, Move(0.0), None)
+        tally = ElementTally(setting, row, setting.options.repeats)
+        for chunk in setting.chunks():
+            for draw in range(setting.options.repeats):
+                tally.record(draw, chunk, setting.verifier.replay(chunk.sets, list(chunk.sets), row.budget))
+        own = tally.summarise("")
+        return OwnRandomness(flip_rate=own.flip_rate, accuracy=own.accuracy, output_change=own.output_change)
     again = np.stack([setting.model.run(setting.sets) for _ in range(setting.options.repeats)])
     predictions = setting.output.predictions(again)
     return OwnRandomness(
@@ -228,19 +316,13 @@ def _randomness(setting: Setting) -> OwnRandomness:
     )
 
 
-def _save(setting: Setting, measured: _Measured) -> Saved | None:
+def _save(setting: Setting, attacks: Sequence[AttackResult], tallies: list[Any]) -> Saved | None:
     if (path := setting.options.save) is None:
         return None
-    attack = most_damaging(measured.attacks)
-    tally = measured.tallies[measured.attacks.index(attack)] if attack else None
-    if attack is None or tally is None:
-        raise InputError(f"--save {path}: no attack could run. {measured.attacks[0].reason}")
-    sets, vocabulary = setting.sets.with_sets(tally.first_draw), setting.domain.vocabulary
-    save_sets(path, vocabulary.encode(sets) if vocabulary else sets)
-    predictions = tally.predictions[0]
-    return Saved(
-        path=str(path),
-        attack=attack.name,
-        accuracy=None if setting.labels is None else float(np.mean(predictions == setting.labels)),
-        flip_rate=float(setting.flipped(predictions).mean()) if setting.output.classifies else None,
-    )
+    if (attack := most_damaging(attacks)) is None:
+        raise InputError(f"--save {path}: no attack could run. {attacks[0].reason}")
+    sets, accuracy, flip_rate = tallies[attacks.index(attack)].saved()
+    vocabulary = setting.domain.vocabulary
+    encoded = replace(vocabulary.encode(sets), element_labels=sets.element_labels) if vocabulary else sets
+    save_sets(path, encoded)
+    return Saved(path=str(path), attack=attack.name, accuracy=accuracy, flip_rate=flip_rate)

@@ -30,14 +30,14 @@ def section(result: PerturbResult) -> list[Block]:
     """The blocks of the report."""
     ran = [attack for attack in result.attacks if attack.status != "skipped"]
     blocks: list[Block] = [Facts(list(_facts(result)))]
-    if result.task == "classification":
+    if result.task in ("classification", "segmentation"):
         blocks += [
             Heading("Predictions"),
             _predictions(result),
             *_reasons(ran, lambda one: one.certificate_reason),
         ]
     blocks += [*_ranking(result, ran), *_errors(ran), *_curves(result)]
-    if ran:
+    if ran and result.task != "segmentation":
         blocks += [Heading("Output change"), _changes(ran), *_reasons(ran, lambda one: one.allowance_reason)]
     if grounds := [*_grounds(result, ran)]:
         blocks += [Heading("What these figures rest on"), Bullets(grounds)]
@@ -49,9 +49,12 @@ def section(result: PerturbResult) -> list[Block]:
 def _facts(result: PerturbResult) -> Iterator[tuple[str, Cell]]:
     threshold = result.settings.get("threshold")
     yield "Task", result.task + ("" if threshold is None else f", class 1 above {threshold:g}")
-    if result.misclassified is not None:
-        wrong = counted(result.misclassified, "set")
-        yield "Clean accuracy", f"{percent(result.clean_accuracy)} ({wrong} wrong before any attack)"
+    if result.clean_accuracy is not None:
+        wrong = result.misclassified
+        about = "of the elements" if wrong is None else f"({counted(wrong, 'set')} wrong before any attack)"
+        yield "Clean accuracy", f"{percent(result.clean_accuracy)} {about}"
+        if miou := next((one.clean_miou for one in result.attacks if one.clean_miou is not None), None):
+            yield "Clean mIoU", percent(miou)
         yield "On unseen sets", Marked(_interval(result.population_interval), evidence="estimated")
     if (own := result.randomness) and own.output_change:
         flips = "" if own.flip_rate is None else f"{percent(own.flip_rate)} flipped, "
@@ -69,7 +72,8 @@ def _facts(result: PerturbResult) -> Iterator[tuple[str, Cell]]:
 
 def _name(attack: AttackResult) -> str:
     budgets = {"eps": attack.eps, "count": attack.count, "angle": attack.angle}
-    return " ".join([attack.attack, *(f"{key} {one:g}" for key, one in budgets.items() if one is not None)])
+    name = " ".join([attack.attack, *(f"{key} {one:g}" for key, one in budgets.items() if one is not None)])
+    return f"{name} on {attack.input}" if attack.input else name
 
 
 def _grounds(result: PerturbResult, ran: Sequence[AttackResult]) -> Iterator[Cell]:
@@ -91,7 +95,10 @@ def _predictions(result: PerturbResult) -> Table:
         columns[Column("accuracy", "observed")] = lambda one: percent(one.accuracy)
         columns[Column("on unseen sets", "estimated")] = lambda one: _interval(one.population_interval)
     columns[Column("flipped", "observed")] = lambda one: percent(one.flip_rate)
-    columns[Column("certified", "proved")] = lambda one: percent(one.certified)
+    if result.task != "segmentation":
+        columns[Column("certified", "proved")] = lambda one: percent(one.certified)
+    elif labelled:
+        columns[Column("mIoU", "observed")] = lambda one: percent(one.miou)
     rows: list[list[Cell]] = [[cell(attack) for cell in columns.values()] for attack in result.attacks]
     for row, attack in zip(rows, result.attacks, strict=True):
         if attack.status != "ran" or attack.doubts:
@@ -99,6 +106,8 @@ def _predictions(result: PerturbResult) -> Table:
             row[0] = Marked(f"{_name(attack)} ({flaw})", "warning")
     outcome = "stays right" if labelled else "keeps its prediction"
     caption = f"A certified set {outcome} under any change within the attack's budget."
+    if result.task == "segmentation":
+        caption = "Shares of the original elements that remain."
     return Table(list(columns), rows, caption + " Intervals are at 95% confidence." * labelled)
 
 
@@ -167,14 +176,15 @@ def _mean_and_max(summary: Summary | None, write: Callable[[float, int], str]) -
 
 def _curves(result: PerturbResult) -> Iterator[Block]:
     """Each attack with several budgets, from the clean data at budget 0."""
+    classifies = result.task in ("classification", "segmentation")
     for name in dict.fromkeys(attack.attack for attack in result.attacks):
-        rows = [one for one in result.attacks if one.attack == name and one.status != "skipped"]
+        rows = [one for one in result.attacks if one.attack == name and one.output_change and not one.input]
         if len(rows) < 2:
             continue
         x = [0.0, *(one.count if one.eps is None else one.eps for one in rows)]
         label, clean = "accuracy", result.clean_accuracy
         attacked = [one.accuracy for one in rows]
-        if result.task != "classification":
+        if not classifies:
             label, clean = "mean output change", 0.0
             attacked = [one.output_change.mean if one.output_change else None for one in rows]
         elif clean is None:
@@ -187,7 +197,7 @@ def _curves(result: PerturbResult) -> Iterator[Block]:
             x_label="count" if rows[0].eps is None else "eps",
             y_label=label,
             series=series,
-            percent_y=result.task == "classification",
+            percent_y=classifies,
         )
 
 
@@ -216,19 +226,22 @@ def _worst(attack: AttackResult, name: Callable[[int | None], str]) -> Iterator[
         yield PointSets(title=f"The worst sets under {_name(attack)}", changes=changes)
     hit = [one for one in attack.classes if one.accuracy < one.clean_accuracy]
     if hit and len(attack.classes) > 1:
+        header = ["class", "sets" if attack.miou is None else "elements", "clean", "attacked"]
         hit.sort(key=lambda one: (one.accuracy - one.clean_accuracy, -one.sets))
         yield Heading(f"Classes that lose most under {_name(attack)}", "observed")
         rows = [
             [one.name, f"{one.sets:,}", percent(one.clean_accuracy), percent(one.accuracy)] for one in hit
         ]
-        yield Table(["class", "sets", "clean", "attacked"], rows[:_SHOWN])
+        yield Table(header, rows[:_SHOWN])
         if rows[_SHOWN:]:
-            yield Details(
-                "The other classes that lose", [Table(["class", "sets", "clean", "attacked"], rows[_SHOWN:])]
-            )
+            yield Details("The other classes that lose", [Table(header, rows[_SHOWN:])])
 
 
 def _fragile(sets: Sequence[FragileSet], name: Callable[[int | None], str]) -> Table:
+    if sets[0].flipped_elements is not None:
+        return Table(
+            ["set", "elements flipped"], [[str(one.set), f"{one.flipped_elements:,}"] for one in sets]
+        )
     if sets[0].prediction is None:
         return Table(["set", "output change"], [[str(one.set), number(one.output_change, 3)] for one in sets])
     rows = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +14,13 @@ from setaudit.commands.perturb.options import PerturbOptions
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
 from setaudit.doubts import Doubt
+from setaudit.errors import InputError
 from setaudit.figures import counted
-from setaudit.model.output import NO_CLASS, interpret
+from setaudit.model.output import NO_CLASS, Interpretation, Output, interpret
+from setaudit.network.interval import Interval
 from setaudit.search.features import domain_for
 from setaudit.search.goal import Goal
 from setaudit.search.verifier import Verifier
-from setaudit.threats.domain import Box
-from setaudit.threats.space import Space
 
 if TYPE_CHECKING:
     pass
@@ -45,25 +45,49 @@ class Setting:
     def __init__(self, session: Session, sets: SetCollection, options: PerturbOptions) -> None:
         stated = session.domain(options, session.model.as_seen(sets))
         self.session, self.model, self.options = session, session.model, options
-        self.sets = self.model.as_seen(sets)
-        self.outputs = self.model.run(self.sets)
-        self.reading = interpret(self.model, sets, self.outputs, options.task, options.threshold)
-        self.output, self.labels = self.reading.output, self.reading.labels
-        frozen = options.frozen(sets.dim)
+        self.sets, frozen = self.model.as_seen(sets), options.frozen(sets.dim)
         self.domain = domain_for(
             self.model, self.sets, stated, options.scale, frozen, options.coordinates, options.angle
         )
-        self.verifier = Verifier(self.model, self.domain)
-        self.task = self.output  # TEMPORARY
-        parts = {one.name: getattr(self.domain, one.name) for one in fields(self.domain)}  # TEMPORARY
-        self.space = Space(**parts | {"box": self.domain.region, "confined": self.domain.confined})
+
+    @cached_property
+    def outputs(self) -> Floats:
+        """The output for each set, before any attack."""
+        return self.model.run(self.sets)
+
+    @cached_property
+    def reading(self) -> Interpretation:
+        """What the outputs mean, with the labels or targets that fit them."""
+        if self.options.task == "segmentation":
+            raise InputError(
+                f"{self.model.path}: --task segmentation needs scores for each element, and output "
+                f"{self.model.output_name} has one row for each set. Choose another with --output."
+            )
+        return interpret(self.model, self.sets, self.outputs, self.options.task, self.options.threshold)
+
+    @property
+    def output(self) -> Output:
+        """The meaning of the output."""
+        return self.reading.output
+
+    @property
+    def labels(self) -> Ints | None:
+        """Each set's class, as an index of the output."""
+        return self.reading.labels
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        """Checks and runs what attacks propose."""
+        return Verifier(self.model, self.domain)
 
     @cached_property
     def finite(self) -> Bools:
+        """Which sets have a finite output."""
         return np.asarray(np.isfinite(self.outputs).all(axis=1))
 
     @cached_property
     def predictions(self) -> Ints:
+        """Each set's class before any attack."""
         return self.output.predictions(self.outputs)
 
     @cached_property
@@ -73,6 +97,7 @@ class Setting:
 
     @property
     def clean_accuracy(self) -> float | None:
+        """None without labels."""
         return None if self.labels is None else float(self.right.mean())
 
     @cached_property
@@ -85,7 +110,7 @@ class Setting:
     @property
     def is_random(self) -> bool:
         """Whether two runs on one set differ."""
-        return any(check.name == "repeatable" and check.status == "fail" for check in self.model.checks)
+        return Verifier(self.model, self.domain).is_random
 
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -99,14 +124,16 @@ class Setting:
 
     @cached_property
     def rounding(self) -> Floats:
+        """How far rounding may have moved each output."""
         return self.model.rounding(self.sets, self.outputs)
 
     @cached_property
     def covered(self) -> Bools:
+        """The sets that proofs about the network apply to."""
         return self.model.covers(self.sets) & self.finite
 
     @cached_property
-    def box_of_proofs(self) -> Box | None:
+    def box_of_proofs(self) -> Interval | None:
         """A box that holds every set before and after any attack, if there is one."""
         box = self.domain.box
         return box if box and box.contains(self.domain.elements) else None
@@ -116,9 +143,10 @@ class Setting:
         return (predictions != self.predictions[positions]) | (predictions == NO_CLASS)
 
     def chunk(self, positions: Ints) -> Chunk:
+        """The sets at these positions."""
         sets = self.sets.take(positions)
         labels = None if self.labels is None else self.labels[positions]
-        goal = Goal(self.output, self.outputs[positions], labels)
+        goal = Goal(self.output, self.outputs[positions], labels, push=self.positive is not None)
         return Chunk(positions, sets if sets.tokens is None else sets.with_sets(sets), goal)
 
     def chunks(self) -> Iterator[Chunk]:

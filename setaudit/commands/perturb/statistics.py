@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from setaudit.arrays import Bools, Floats
+from setaudit.arrays import Bools, Floats, Ints
 
 _Z = 1.959964
 
@@ -52,3 +52,16 @@ def errors(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         gaps = np.where(given, np.abs(outputs - targets).reshape(given.shape), 0.0)
         return gaps.sum(axis=0) / given.sum(axis=0), np.sqrt((gaps**2).sum(axis=0) / given.sum(axis=0))
+
+
+def class_counts(labels: Ints, predictions: Ints, classes: int) -> Ints:
+    """Three rows with a count for each class: right, labelled so, and predicted so. Label -1 is ignored."""
+    labels, predictions = labels[labels >= 0], predictions[labels >= 0]
+    groups = labels[labels == predictions], labels, predictions[predictions >= 0]
+    return np.stack([np.bincount(group, minlength=classes) for group in groups])
+
+
+def mean_iou(counts: Ints) -> float:
+    """The intersection over union from `class_counts`, averaged over the classes that occur."""
+    union = counts[1] + counts[2] - counts[0]
+    return float(np.mean(counts[0][union > 0] / union[union > 0]))

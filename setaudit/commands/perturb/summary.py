@@ -51,8 +51,8 @@ def skipped(setting: Setting, row: Row, method: str, reason: str | None) -> Atta
     )
 
 
-def summarise(tally: Tally, method: str, certified: Certified, constants: Constants) -> AttackResult:
-    """The row of an attack that was tried on every set."""
+def coverage(tally: Any, method: str) -> AttackResult:
+    """The row of either kind of tally, with the sets that the attack reached and their outputs' change."""
     setting, row = tally.setting, tally.row
     untouched = int(np.count_nonzero(~tally.applied.all(axis=0) & setting.finite))
     reason = (size_obstacle(row.budget, setting) or _NOT_VALID) if untouched else None
@@ -67,12 +67,22 @@ def summarise(tally: Tally, method: str, certified: Certified, constants: Consta
         untouched_sets=untouched,
         non_finite_rate=float(np.isinf(tally.change).mean()),
         output_change=summary_of(tally.change),
+    )
+
+
+def summarise(tally: Tally, method: str, certified: Certified, constants: Constants) -> AttackResult:
+    """All the figures of a row."""
+    if (row := coverage(tally, method)).status == "skipped":
+        return row
+    return replace(
+        row,
+        class_distances=tally.classes.compare(tally.moved),
         fragile=_fragile(tally),
         counterexamples=_counterexamples(tally),
         **_predictions(tally, certified),
-        **grades(setting, tally.outputs),
+        **grades(tally.setting, tally.outputs),
         **_allowances(tally, constants),
-        **_certificates(setting, row.budget, certified),
+        **_certificates(tally.setting, tally.row.budget, certified),
     )
 
 
@@ -160,6 +170,8 @@ def _finite(value: Any) -> float | None:
 
 def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
     """A bound on the whole row needs a bound on each set that was attacked."""
+    if unprovable := tally.setting.model.unprovable:
+        return {"allowance_reason": f"Nothing can be proved, because {unprovable}."}
     least = np.fmin.reduce(list(tally.allowed.values()))
     missing = int(np.count_nonzero((tally.applied & ~np.isfinite(least)).any(axis=0)))
     if missing and tally.constant:
@@ -178,31 +190,33 @@ def _certificates(setting: Setting, threat: Threat, certified: Certified) -> dic
     if certified.sets is None or certified.by_lipschitz is None:
         return {"certificate_reason": certified.reason}
     share, labelled = float(certified.sets.mean()), setting.labels is not None
-    untried = getattr(certified, "untried", None)  # TEMPORARY
     return {
         "certified_accuracy" if labelled else "certified_rate": share,
         "certified_population_interval": clopper_pearson(share, len(setting.sets)) if labelled else None,
         "certified_by_lipschitz": float(certified.by_lipschitz.mean()),
         "certified_sets": tuple(setting.sets.ids[certified.sets].tolist()),
         "certificate": in_words(threat, setting),
-        "conditions": getattr(certified, "conditions", setting.model.structure.assumptions),  # TEMPORARY
-        "untried_rate": 0.0 if untried is None else float(untried.mean()),
+        "conditions": certified.conditions,
+        "untried_rate": 0.0 if certified.untried is None else float(certified.untried.mean()),
         "certificate_reason": certified.reason,
     }
 
 
 def in_words(threat: Threat, setting: Setting) -> str | None:
     """The changes that a certificate against `threat` covers."""
+    structure = setting.model.structure
+    masks = " and the model's mask keeps every element" * bool(structure.derived_mask)
+    masks += " and none is the padding token" * (structure.pad_token is not None)
     if isinstance(threat, Move):
         inside = "" if setting.box_of_proofs is None else " and stays in the box"
-        return f"every element moves at most {number(threat.radius)}{inside}"
+        return f"every element moves at most {number(threat.radius)}{inside}{masks}"
     if not isinstance(threat, Edit):
         return None
     source = "the data's tokens" if setting.domain.vocabulary else "the box"
     subject = "any one element is" if threat.count == 1 else f"any {threat.count:,} elements are"
     if threat.dropped:
-        return f"{subject} replaced from {source}" if threat.added else f"{subject} removed"
-    return f"{subject} added from {'the set itself' if threat.copies else source}"
+        return f"{subject} replaced from {source}{masks}" if threat.added else f"{subject} removed{masks}"
+    return f"{subject} added from {'the set itself' if threat.copies else source}{masks}"
 
 
 def _fragile(tally: Tally) -> tuple[FragileSet, ...]:

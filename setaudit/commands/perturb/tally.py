@@ -11,6 +11,7 @@ from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.result import ClassDistance
 from setaudit.commands.perturb.setting import Chunk, Setting
+from setaudit.data.collection import SetCollection
 from setaudit.distances.metric import Metric
 from setaudit.distances.single import set_distance
 from setaudit.errors import InternalError
@@ -32,7 +33,7 @@ class Tally:
     def __init__(
         self, setting: Setting, row: Row, draws: int, constants: Constants, classes: WithinClass
     ) -> None:
-        self.setting, self.row, self._constants, self._classes = setting, row, constants, classes
+        self.setting, self.row, self._constants, self.classes = setting, row, constants, classes
         shape = draws, len(setting.sets)
         self.applied, self.changed = np.zeros((2, *shape), dtype=bool)
         self.predictions = np.full(shape, NO_CLASS)
@@ -55,6 +56,7 @@ class Tally:
         return self.setting.right & self.setting.flipped(self.predictions).any(axis=0)
 
     def record(self, draw: int, chunk: Chunk, replay: Replay) -> None:
+        """Keep what one draw did to a chunk."""
         setting, at = self.setting, (draw, chunk.positions)
         self.applied[at] = replay.applied
         self.changed[at] = [not np.array_equal(*pair) for pair in zip(chunk.sets, replay.sets, strict=True)]
@@ -63,21 +65,30 @@ class Tally:
             change = np.linalg.norm(replay.outputs - chunk.goal.clean, axis=1)
             self.damage[at] = chunk.goal.damage(replay.outputs, np.arange(len(chunk.sets)))
         self.change[at] = np.where(np.isfinite(change), change, np.inf)
-        if self.outputs is not None:
-            self.outputs[at] = replay.outputs
         self._record_allowances(draw, chunk, replay)
         self._keep_worst(draw, chunk, replay)
-        if draw == 0:
-            self._record_first(chunk, replay)
-
-    def _record_first(self, chunk: Chunk, replay: Replay) -> None:
-        if self.setting.options.save:
-            self.first_draw += replay.sets
-        for index, position in enumerate(chunk.positions.tolist()):
-            if self._classes.samples(position) and replay.applied[index]:
-                self.moved[position] = self._classes.moved(
+        self.grade(draw, chunk, replay)
+        for index, position in enumerate(chunk.positions.tolist() if draw == 0 else ()):
+            if self.classes.samples(position) and replay.applied[index]:
+                self.moved[position] = self.classes.moved(
                     chunk.sets[index], replay.sets[index], self.row.budget
                 )
+
+    def grade(self, draw: int, chunk: Chunk, replay: Replay) -> None:
+        """Take these as the sets that are saved, and that the AUC or the error is read from."""
+        if self.outputs is not None:
+            self.outputs[draw, chunk.positions] = replay.outputs
+        if draw == 0 and self.setting.options.save:
+            self.first_draw[chunk.positions[0] :] = replay.sets
+
+    def saved(self) -> tuple[SetCollection, float | None, float | None]:
+        """The first draw's sets, with their accuracy and flip rate."""
+        setting, predictions = self.setting, self.predictions[0]
+        return (
+            setting.sets.with_sets(self.first_draw),
+            None if setting.labels is None else float(np.mean(predictions == setting.labels)),
+            float(setting.flipped(predictions).mean()) if setting.output.classifies else None,
+        )
 
     def _keep_worst(self, draw: int, chunk: Chunk, replay: Replay) -> None:
         damage = np.where(
@@ -147,6 +158,7 @@ class WithinClass:
                 self._partners[position] = rng.permutation(others)[:PARTNERS].tolist()
 
     def samples(self, position: int) -> bool:
+        """Whether this set is in the sample."""
         return position in self._partners
 
     def moved(self, before: Floats, after: Floats, budget: Threat) -> float:
@@ -156,6 +168,7 @@ class WithinClass:
         return set_distance(before, after, self.metric).value
 
     def compare(self, moved: dict[int, float]) -> tuple[ClassDistance, ...]:
+        """The distances that an attack moved the sampled sets, beside those within their classes."""
         if not moved:
             return ()
         own, others = np.array([(value, self._spread[position]) for position, value in moved.items()]).T
