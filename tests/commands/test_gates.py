@@ -179,9 +179,13 @@ def test_a_failed_order_check_withholds_a_pass_until_it_is_allowed(tmp_path):
 
 def test_a_random_model_is_gated_once_that_is_allowed():
     body = "noise = RandomUniformLike(x) moved = Add(x, noise) y = ReduceMean<keepdims = 0>(moved, one)"
-    files, options = (written("random.onnx", body), clouds(4, dim=2)), {"metric": "emd", "max_ratio": 1e9}
+    files, options = (
+        (written("random.onnx", body), saved("a.npz", clouds(4, dim=2))),
+        {"metric": "emd", "max_ratio": 1e9},
+    )
     assert setaudit.probe(*files, **options).exit_code == 3
-    assert setaudit.audit(*files, skip="perturb", allow="repeatable", **options).verdict == "pass"
+    allowed = setaudit.audit(*files, skip="perturb", allow="repeatable", **options)
+    assert allowed.verdict == "pass" and setaudit.verify(stored(allowed)).exit_code == 3
 
 
 def test_the_baseline_notices_a_new_assumption_but_not_a_renamed_node():
@@ -201,12 +205,14 @@ def test_the_baseline_notices_a_new_assumption_but_not_a_renamed_node():
 
 
 def test_the_baseline_compares_the_labels_wherever_they_come_from(tmp_path):
-    model, data = tiny(tmp_path, outputs=2), clouds(8)
+    model, data = identity(tmp_path, dim=2), clouds(24, dim=2)
     labels = np.array([model(one).argmax() for one in data])
     np.save("labels.npy", labels)
     files = model.path, saved("a.npz", data)
     options = {"labels": "labels.npy", "attack": "drop", "certify": "none", "metric": "emd"}
     stored(setaudit.audit(*files, **options))
+    contrary = identity(tmp_path, dim=2, head=-model.head).path
+    assert setaudit.audit(contrary, files[1], baseline="report.json", **options).verdict == "fail"
     labels[0] = 1 - labels[0]
     np.save("labels.npy", labels)
     found = statuses(setaudit.audit(*files, baseline="report.json", max_rate_change=1, **options))

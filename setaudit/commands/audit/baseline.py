@@ -88,7 +88,7 @@ def weighed(
         figure = replace(
             now.figure,
             value=worse_by,
-            doubts=now.figure.doubts + change.doubts,
+            doubts=(*map(_with_same_labels, now.figure.doubts), *change.doubts),
             missing=f"{said}.",
             holds=f"{said}." if within else "",
             breach="" if within or after is None else f"{said}{allowed.get(change.kind, '')}.",
@@ -163,6 +163,11 @@ def _narrowings(old: Tracked, new: Tracked, same_model: bool) -> Iterator[Doubt]
         yield Doubt(subject="coverage", text=text, remedy=_APPROVE, withholds="pass")
 
 
+def _with_same_labels(doubt: Doubt) -> Doubt:
+    """The approved model was scored on these labels too, so their numbering cannot excuse a loss."""
+    return replace(doubt, withholds="pass") if doubt.subject == "labels" else doubt
+
+
 def _worse_by(figure: Tracked, before: float, after: float) -> float:
     growth = after - before if figure.higher_is_worse else before - after
     if figure.kind != "size" or growth == 0:
@@ -174,7 +179,7 @@ def _joined(gates: Sequence[Gate]) -> Gate:
     """One gate for all the figures of a part: the worst, or a pass under all of their conditions."""
     status = worst_status(gate.status for gate in gates)
     if status == "pass":
-        holds = f"None of {counted(len(gates), 'figure')} is worse by more than its limit."
+        holds = f"No figure is worse by more than its limit ({len(gates):,} compared)."
         conditions = tuple(one for gate in gates for one in gate.conditions)
         return judge(None, gates[0].name, Figure(holds=holds, conditions=conditions))
     alike = [gate for gate in gates if gate.status == status]

@@ -8,8 +8,7 @@ from setaudit.commands.audit.plan import Step, needs_data, takes_targets
 from setaudit.commands.audit.result import PartStatus
 from setaudit.commands.inspect.options import InspectOptions
 from setaudit.commands.inspect.run import run_inspect
-from setaudit.commands.session import ModelSource, Session
-from setaudit.commands.sessions import Sessions
+from setaudit.commands.session import ModelSource, Session, Sessions
 from setaudit.errors import InputError
 from setaudit.options.build import build_options, declared_options
 from setaudit.options.commands import COMMANDS, PARTS

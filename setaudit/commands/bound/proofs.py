@@ -77,7 +77,7 @@ def contradictions(
     return tuple(
         Doubt(
             subject="condition",
-            text=f"The proof leaves out {counted(np.count_nonzero(~met), 'set')} of DATA. {text}",
+            text=f"The proof leaves out {counted(int((~met).sum()), 'set')} of DATA. {text}",
             remedy=remedy,
             withholds="pass",
         )

@@ -56,7 +56,8 @@ def run_bound(session: Session, data: DataSource | None, options: BoundOptions) 
     proofs = proofs_for(session, domain, options.metric, options.method)
     refuted = find_counterexamples(arena, proofs, options.seed, ignores_counts(session, domain))
     witnesses = find_witnesses(arena, [proof for proof in proofs if proof.cell not in refuted], options)
-    if withdraws_proofs(session, arena, [found.pair for found in (*witnesses, *refuted.values())]):
+    pairs = [one.pair for one in witnesses] + [one.pair for one in refuted.values()]
+    if withdraws_proofs(session, arena, pairs):
         return run_bound(session, data, options)  # once more, now without proofs and on the runtime alone
     counterexamples = {found.pair: found for found in refuted.values()}
     main = _main_row(proofs, stated)

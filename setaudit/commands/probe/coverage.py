@@ -18,10 +18,11 @@ from setaudit.errors import InternalError
 from setaudit.figures import counted
 from setaudit.model.structure.summary import FoundPool, Structure
 from setaudit.network import ops
+from setaudit.network.interval import Interval
 from setaudit.network.network import Node, SetNet, make
 from setaudit.options.common import SET_METRICS
 from setaudit.proofs.proof import Proof
-from setaudit.threats.domain import Box, Domain
+from setaudit.threats.domain import Domain
 from setaudit.tuning.bounds import prove
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def varying_context(model: Model, collections: Sequence[SetCollection]) -> list[
     return [name for name, first in held[0].items() if any((one[name] != first[0]).any() for one in held)]
 
 
-def input_casts(model: Model, sets: SetCollection, box: Box | None, metric: str) -> Floats:
+def input_casts(model: Model, sets: SetCollection, box: Interval | None, metric: str) -> Floats:
     """How far each set moves when it is cast to the model's input type; infinite if it leaves the proof."""
     seen = model.as_seen(sets)
     inside = model.covers(seen) if box is None else model.covers(seen) & _inside(box, seen)
@@ -117,7 +118,7 @@ def check_within(upper: float, metric: str, observed: Observed, pairs: Pairs, ca
         )
 
 
-def _inside(box: Box, sets: SetCollection) -> Bools:
+def _inside(box: Interval, sets: SetCollection) -> Bools:
     return np.array([box.contains(one) for one in sets])
 
 

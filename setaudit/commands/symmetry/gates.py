@@ -66,8 +66,8 @@ def _distortion(result: SymmetryResult, limit: float) -> Figure:
     observed = Figure(what="the observed distortion", value=ratios.distortion)
     if ratios.distortion is not None and ratios.distortion > limit:
         return observed
-    if why := _doubt(result, separation, ratios.distortion_ceiling, limit):
-        doubt = Doubt(subject="distortion", text=f"But {why}.")
+    if cause := _doubt(result, separation, ratios.distortion_ceiling, limit):
+        doubt = Doubt(subject="distortion", text=f"But {cause}.")
         return replace(observed, missing="The distortion is at least 1.", doubts=(doubt,))
     flat = "Nearly collinear shapes are left out, as none of the sets is one."
     return Figure(

@@ -21,6 +21,7 @@ from setaudit.commands.symmetry.result import (
 )
 from setaudit.commands.symmetry.subject import Subject, gaps, generate_clouds, roundness
 from setaudit.data.collection import SetCollection
+from setaudit.distances.metric import Metric
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
 from setaudit.threats.motions import coordinate_columns
@@ -131,7 +132,7 @@ def _separation(
         return None
     from setaudit.commands.symmetry.separation import measure_separation
 
-    metric = "procrustes" if found["reflection"].status == "holds" else "procrustes-proper"
+    metric = Metric.for_shapes(mirrored=found["reflection"].status == "holds").value
     return measure_separation(
         test.subject, test.sets, metric, options, generated=generated, degenerate=degenerate
     )

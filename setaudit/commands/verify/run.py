@@ -10,8 +10,7 @@ from typing import Any
 from setaudit.commands.audit.recheck import audit_faults
 from setaudit.commands.describe import describe_data, describe_model
 from setaudit.commands.recheck import Recheck, outcome
-from setaudit.commands.session import Session
-from setaudit.commands.sessions import Sessions
+from setaudit.commands.session import Session, Sessions
 from setaudit.commands.verify.claims import (
     as_found,
     gate_faults,
@@ -77,11 +76,13 @@ def _checks(stored: StoredReport, parts: dict[str, Plain], options: VerifyOption
         part = {**part, "settings": _settings(name, part["settings"], stored)}
         used: Any = build_options(COMMANDS[name].options, part["settings"])
         session = sessions.suited_to(used) if model else Session()
-        loaded = [files.load(data, session, used, COMMANDS[name].default_sample) for data in part["data"]]
-        opened.append((name, part, used, session, [sets for sets in loaded if sets is not None]))
+        read = [files.load(data, session, used, COMMANDS[name].default_sample) for data in part["data"]]
+        opened.append((name, part, used, session, [sets for sets in read if sets is not None]))
 
     claims: list[Recheck] = []
-    results, faults, descriptions = {}, [], []
+    faults: list[tuple[bool, str]] = []
+    descriptions: list[str] = []
+    results = {}
     for name, part, used, session, loaded in opened:
         stated = result_of(part)
         for check in met_in_search(stated.model) if model else ():
@@ -122,11 +123,20 @@ def _rechecks(command: str, session: Session, report: Plain, loaded: list[SetCol
     """The command's own rechecks. A claim that makes them stop does not hold."""
     recheck = COMMANDS[command].find("recheck", f"recheck_{command}")
     try:
-        return recheck(session, report, *loaded) if recheck else []
+        checks = recheck(session, report, *loaded) if recheck else []
     except MissingExtraError as error:
         return [Recheck(command, "unknown", str(error))]
     except (InputError, InternalError) as error:
         return [Recheck(command, "fail", str(error))]
+    if report["model"] and any(
+        (one.name, one.status) == ("repeatable", "fail") for one in session.model.checks
+    ):
+        why = "But the model is random, so no run can be repeated."
+        return [
+            Recheck(one.name, "unknown", f"{one.detail} {why}") if one.status == "fail" else one
+            for one in checks
+        ]
+    return checks
 
 
 def _gate_faults(result: Any, options: Any, older: bool) -> Iterator[tuple[bool, str]]:

@@ -1,5 +1,0 @@
-"""TEMPORARY"""
-
-from setaudit.commands.session import Sessions  # TEMPORARY
-
-__all__ = ["Sessions"]
