@@ -81,6 +81,13 @@ def judge(
     return Gate(name=name, status=status, limit=limit, value=value, detail=detail, conditions=conditions)
 
 
+def fails(result: Result, check: str) -> bool:
+    """Whether the result's model failed this check."""
+    return bool(
+        result.model and any((one.name, one.status) == (check, "fail") for one in result.model.checks)
+    )
+
+
 def assuming(assumptions: Sequence[str]) -> tuple[str, ...]:
     """A proof's assumptions as the conditions of a figure."""
     return tuple(f"The proof assumes that {one.rstrip('.')}." for one in assumptions)

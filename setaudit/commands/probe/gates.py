@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from setaudit.commands.gates import Figure, Tracked, judge, limits_by_metric, unmeasured
+from setaudit.commands.gates import Figure, Tracked, fails, judge, limits_by_metric, unmeasured
 from setaudit.commands.probe.options import ProbeOptions
 from setaudit.commands.probe.result import Probe, ProbeResult
 from setaudit.doubts import Doubt
@@ -41,12 +41,13 @@ def _figure(result: ProbeResult, probe: Probe, limit: float) -> Figure:
         what=f"the largest observed {probe.metric} ratio",
         value=probe.max_ratio,
         conditions=(left_out,) if probe.unequal_pairs else (),
-        doubts=tuple(_doubts(probe, limit)),
+        doubts=tuple(_doubts(probe, limit, random=fails(result, "repeatable"))),
         missing=f"No pair of sets has a {probe.metric} ratio.",
     )
 
 
-def _doubts(probe: Probe, limit: float) -> Iterator[Doubt]:
+def _doubts(probe: Probe, limit: float, random: bool) -> Iterator[Doubt]:
+    """The allowance for rounding is measured, so for a `random` model it holds the randomness too."""
     if probe.max_ratio_ceiling is None or probe.max_ratio_ceiling > limit:
         text = "But some distances are only upper bounds, and the true ratio may be above it."
         yield Doubt(subject="distance", text=text, withholds="pass")
@@ -56,7 +57,7 @@ def _doubts(probe: Probe, limit: float) -> Iterator[Doubt]:
         )
         remedy = "Remove the near-duplicates from the data."
         yield Doubt(subject="rounding", text=text, remedy=remedy, withholds="pass")
-    if probe.max_ratio_floor is not None and probe.max_ratio_floor <= limit:
+    if probe.max_ratio_floor is not None and probe.max_ratio_floor <= limit and not random:
         text = f"But the runtime's rounding may explain all that is above {lower(probe.max_ratio_floor)}."
         remedy = "Leave a margin in --max-ratio, or export the model in higher precision."
         yield Doubt(subject="rounding", text=text, remedy=remedy, withholds="fail")
