@@ -42,6 +42,7 @@ class Session:
         self._path = None if model is None else Path(model)
         self._options = options or ModelOptions()
         self._model: Model | None = None
+        self._arrays: Callable[[], Any] = dict
         self._memos: dict[Hashable, Any] = {}
 
     @property
@@ -49,13 +50,13 @@ class Session:
         """The model, fitted to all sets and domains so far. Read it after `sets` and `domain`."""
         return self._model or self._load()
 
-    def _load(self, arrays: Callable[[], Any] = dict) -> Model:
+    def _load(self) -> Model:
         from setaudit.model.runtime.load import load_model
 
         if self._path is None:
             raise InputError("No model was given. Name one, or set `model` in setaudit.toml.")
         size = self._options.size if isinstance(self._options, SizeOptions) else None
-        self._model = load_model(self._path, self._options, size, arrays)
+        self._model = load_model(self._path, self._options, size, self._arrays)
         return self._model
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -65,28 +66,32 @@ class Session:
         return self._memos[key]
 
     def sets(
-        self, data: DataSource, options: DataOptions, default_sample: int | None = None
+        self, data: DataSource, options: DataOptions, default_sample: int | None = None, empty: bool = False
     ) -> SetCollection:
-        """The selected sets of `data`, in the form that the model (if there is one) takes."""
-        load = partial(self._read, data, options, default_sample)
+        """The selected sets of `data`, in the form that the model (if there is one) takes.
+
+        `empty` says that the caller can use empty sets. They are then kept if the model can too.
+        """
+        load = partial(self._read, data, options, default_sample, empty)
         if not isinstance(data, str | os.PathLike):
             return load()
-        settings = _values(options, DataOptions)
         sample = default_sample if options.sample is None and options.first is None else None
-        return self.memo(("sets", os.fspath(data), repr(settings), sample), load)
+        return self.memo(("sets", os.fspath(data), repr(_values(options, DataOptions)), sample, empty), load)
 
-    def _read(self, data: DataSource, options: DataOptions, sample: int | None) -> SetCollection:
-        from setaudit.data.load import load_sets
+    def _read(self, data: DataSource, options: DataOptions, sample: int | None, empty: bool) -> SetCollection:
+        from setaudit.data.load import load_sets, stored_arrays
 
         if self._path is None:
-            return load_sets(data, options, None, sample)
-        model = self._model or self._load()
+            return load_sets(data, options, None, sample, lambda: empty)
+        self._arrays = partial(stored_arrays, data, options)
+        model = self.model
         if model.axis_is_guessed:
             as_stored = replace(options, channels=options.channels or "last")
             with suppress(InputError):  # the same fault is met again below
                 stored = load_sets(data, as_stored, replace(model.hint, dim=None), sample)
-                self._model = model.oriented_by(stored, certain=options.channels is not None)
-        return self.fit(load_sets(data, options, self.model.hint, sample))
+                self._model = model = model.oriented_by(stored, certain=options.channels is not None)
+        sets = load_sets(data, options, model.hint, sample, lambda: empty and model.refusal(0) is None)
+        return self.fit(sets)
 
     def fit(self, sets: SetCollection) -> SetCollection:
         """Fit the model to these sets, and return them in the form that it takes."""
@@ -126,6 +131,7 @@ class Session:
             kept = [f"{name}={role}" for name, role in named.items() if role == "context"]
             chosen = _values(self._options, ModelOptions) | {"input": (f"{one.name}=set", *own, *kept)}
             other = Session(self._path, ModelOptions(**chosen))
+            other._arrays = self._arrays
             with suppress(InputError):
                 if other.model.invariant or (other.model.structure.pools and not self.model.invariant):
                     taken |= {spec.name for spec in other.model.signature.inputs if spec.role != "context"}

@@ -9,7 +9,6 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.model import rounding
-from setaudit.model.graph.tensor import kind_of
 from setaudit.model.runtime.feeds import Batch
 from setaudit.model.runtime.native import SAMPLE_SETS, Native
 from setaudit.network.evaluate import evaluate
@@ -111,9 +110,7 @@ class Checks:
         if self.repeatable.status == "fail":
             return Check("batch", "skipped", _RANDOM)
         batch = self.native.sample(self.fit.size)
-        kinds = {kind_of(one.dtype) for one in self.fit.signature.having("set")}
-        if kinds == {"float"} and not self.fit.signature.takes_tokens:
-            batch.elements[-1] *= _OUTLIER
+        batch.elements[-1] *= np.where(self.fit.continuous, _OUTLIER, 1)
         copies = 1
         if self.fit.trace.branches and self.native.fixed_batch is None and self.fit.size <= _CROWD:
             copies = _CROWD  # a branch may wait for a large batch
@@ -160,10 +157,12 @@ class Checks:
             len(batch), -1
         )
 
-    def reordered(self, batch: Batch, run: Callable[[Batch], Floats]) -> tuple[Batch, Floats]:
+    def reordered(self, batch: Batch, run: Callable[[Batch], Floats], seed: int = 0) -> tuple[Batch, Floats]:
         """The sets in other orders, and their outputs. Those of elements are put back in the first order."""
-        size, rng = batch.size, np.random.default_rng(batch.size)
-        plain = [np.roll(np.arange(size), 1), np.arange(size)[::-1]] * (len(batch) == SAMPLE_SETS)
+        size, rng = batch.size, np.random.default_rng(batch.size + seed)
+        plain = [np.roll(np.arange(size), 1), np.arange(size)[::-1]] * (
+            len(batch) == SAMPLE_SETS and not seed
+        )
         orders = np.array(plain + [rng.permutation(size) for _ in range(len(batch) - len(plain))])
         orders[(orders == np.arange(size)).all(axis=1)] = np.arange(size)[::-1]
         shuffled = batch.reordered(orders)

@@ -79,9 +79,10 @@ class _Search:
     def best(self, candidates: Iterable[Signature], trusted: bool = False) -> tuple[Fit, ...]:
         """With `trusted` shapes, a per-element reading that is followed to the end beats any doubtful one."""
         fits: list[Fit] = []
+        misfits: list[Fit] = []
         followed = None
         for rank, signature in enumerate(candidates):
-            if len(fits) == _MOST_FITS or self.trials.wasted > self.patience:
+            if len(fits) == _MOST_FITS or len(misfits) == _MOST_RETRIES or self.trials.wasted > self.patience:
                 break
             if fits and self._guesses_more(signature, fits[0].signature):
                 continue
@@ -93,11 +94,11 @@ class _Search:
             elif fit and self._is_convincing(fit):
                 return (fit,)
             elif fit and not (followed and trusted):
-                fits.append(fit)
-        return self._ranked(fits) or ((followed,) if followed else ())
+                (fits if self._roles_fit(fit) else misfits).append(fit)
+        return self._ranked(fits or misfits[:_MOST_FITS]) or ((followed,) if followed else ())
 
     def unpooled(self) -> tuple[Fit, ...]:
-        return self._ranked(self.per_element[:_MOST_FITS])
+        return self._ranked(([*filter(self._roles_fit, self.per_element)] or self.per_element)[:_MOST_FITS])
 
     def _ranked(self, fits: Sequence[Fit]) -> tuple[Fit, ...]:
         """Chooses among readings that analysis cannot follow to the end. The likeliest wins a tie."""
@@ -123,18 +124,18 @@ class _Search:
         )
         return (
             net.input in net.nodes,
-            self._roles_fit(fit),
             pooling and not net.opaque,
             len(fit.signature.anchor.positions("batch")) < 2,
             any(pool.masked for pool in pools),
             not lone_masks(fit.signature.inputs),
             self.trials.ignores_order(fit),
+            not any(fit.indices.get(one.name) for one in fit.signature.having("set")),
             weighted,
             pooling and fit.size > _COORDINATES,
         )
 
     def _roles_fit(self, fit: Fit) -> bool:
-        """An input that picks entries is no mask, and is not the set while real features are held fixed."""
+        """A mask that is not named so must act as one. Indices are not the set while floats are held."""
         signature = fit.signature
         picking = {name for name in fit.indices if name not in self.given.roles}
         masks = [one.name for one in signature.having("mask", "padding") if not MASK_NAME.search(one.name)]
@@ -142,7 +143,9 @@ class _Search:
             one.name in picking and kind_of(one.dtype) == "int" for one in signature.having("set")
         )
         held = any(kind_of(one.dtype) == "float" for one in signature.having("context"))
-        return not picking.intersection(masks) and not (only_indices and held)
+        doubted = set(masks) - set(self.given.roles)
+        masks_work = not doubted or (not picking & doubted and self.trials.hides_padding(fit))
+        return masks_work and not (only_indices and held)
 
     def _guesses(self, width: int, widths: Sequence[int]) -> Iterator[Signature]:
         for guess in guess_shapes(self.inputs, width, widths, self.given):

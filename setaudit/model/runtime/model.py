@@ -219,7 +219,7 @@ class Model:
             notes.append(f"The analysis holds for sets of {size} only: {fit.structure.size_reason}.{advice}")
         if self._zeroed:
             notes.append(f"The data has no array for {', '.join(sorted(self._zeroed))}, so zeros were used.")
-        for name in sorted(fit.indices & {one.name for one in self.signature.having("context")}):
+        for name in (one.name for one in self.signature.having("context") if fit.indices.get(one.name)):
             notes.append(f"Input {name} holds indices, which stay as they are when elements move or change.")
         if self.native.trials.options.logits and not fit.stripped:
             notes.append(

@@ -18,6 +18,7 @@ from setaudit.model.runtime.feeds import Batch, as_seen
 
 _SCALES = (1e-6, 1e-4, 1e-2, 10, 1e2, 1e4, 1e6)
 _HALF_PRECISION_SCALES = (1e-2, 10, 1e2)
+_ORDERS = 3
 _MOST_SETS = 24
 _NUMBERS_OF_DATA = 1 << 21
 _NUMBERS_PER_SET = 1 << 24
@@ -34,8 +35,6 @@ class Stress:
     def __init__(self, executor: Executor) -> None:
         self.executor, self.checks, self.native = executor, executor.checks, executor.native
         self.fit, self.net = executor.fit, executor.fit.structure.net
-        self._real = np.array([at not in self.fit.discrete for at in range(self.fit.signature.width)])
-        self._real &= not self.fit.signature.takes_tokens
         self._chooses = bool({*self.net.opaque} & {*self.net.jumps})
         """It picks by rank, so wherever scores saturate and tie, order decides."""
 
@@ -68,7 +67,7 @@ class Stress:
             if sets is not None:
                 held = self.executor.held(sets.take([0] * len(batch)))
                 batch = replace(batch, context={**batch.context, **held})
-            if box is not None and self._real.any() and not self._chooses:
+            if box is not None and self.fit.continuous.any() and not self._chooses:
                 place = np.random.default_rng(0).random(batch.elements.shape)
                 place[0], place[1], place[2] = 0, 1, place[2].round()
                 batch, where = self._with_values(batch, box[0] + place * (box[1] - box[0])), "in the box"
@@ -91,10 +90,7 @@ class Stress:
             context = {**sample.context, **{name: 0 * sample.context[name] + value for name in zeroed}}
             outputs = self._run(replace(sample, context=context))
             told_apart.append(rounding.apart(outputs, outputs[:1]).any())
-        many = any(
-            one.width > 1 for one in self.fit.signature.inputs if one.name in self.fit.indices & {*zeroed}
-        )
-        return many or told_apart == [False, True]
+        return any(map(self.fit.indices.get, zeroed)) or told_apart == [False, True]
 
     def _batches(self, sets: SetCollection) -> Iterator[tuple[Ints, Batch]]:
         for chosen in self.executor.groups(sets):
@@ -121,11 +117,11 @@ class Stress:
     def _with_values(self, batch: Batch, values: Floats) -> Batch:
         """Ids and flags keep theirs."""
         return replace(
-            batch, elements=as_seen(self.fit.signature, np.where(self._real, values, batch.elements))
+            batch, elements=as_seen(self.fit.signature, np.where(self.fit.continuous, values, batch.elements))
         )
 
     def _scaled(self, batch: Batch) -> Iterator[Check]:
-        if self._real.any():
+        if self.fit.continuous.any():
             scales = np.array(
                 _HALF_PRECISION_SCALES if rounding.is_coarse(self.fit.trace.precision) else _SCALES
             )
@@ -151,14 +147,16 @@ class Stress:
     def _order(self, batch: Batch, places: list[str], extreme: bool, outputs: Floats) -> Check | None:
         if self.checks.order.status == "fail" or (self._chooses and extreme):
             return None
-        shuffled, after = self.checks.reordered(batch, self._run)
-        moved = self._moved(self.checks.order, batch, outputs, after, extreme)
-        for seed in (1, 2) if self._chooses and moved.any() else ():  # an exact tie may be broken either way
-            near = self._jittered(batch, max(1e-4, 8 * self.fit.trace.precision), seed)
-            moved &= self._moved(
-                self.checks.order, near, self._run(near), self.checks.reordered(near, self._run)[1]
-            )
-        return self._failure("order", moved, outputs, after, places, (batch, shuffled))
+        for seed in range(_ORDERS if self.net.opaque else 1):  # otherwise the graph check implies it
+            shuffled, after = self.checks.reordered(batch, self._run, seed)
+            moved = self._moved(self.checks.order, batch, outputs, after, extreme)
+            for draw in (1, 2) if self._chooses and moved.any() else ():  # an exact tie may go either way
+                near = self._jittered(batch, max(1e-4, 8 * self.fit.trace.precision), draw)
+                reordered = self.checks.reordered(near, self._run, seed)[1]
+                moved &= self._moved(self.checks.order, near, self._run(near), reordered)
+            if failure := self._failure("order", moved, outputs, after, places, (batch, shuffled)):
+                return failure
+        return None
 
     def _padding(self, batch: Batch, places: list[str], extreme: bool, outputs: Floats) -> Check | None:
         """Masks often hide rows by a large number, which extreme inputs pass. Proofs assume otherwise."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from setaudit.arrays import Bools, Ints
 from setaudit.errors import InputError
 from setaudit.model.graph.size import traced
 from setaudit.model.graph.source import Runner, Source
@@ -56,14 +57,20 @@ class Fit:
         return self.graph.tensors[self.output]
 
     @cached_property
-    def indices(self) -> frozenset[str]:
-        """The inputs that pick entries of another tensor."""
+    def indices(self) -> dict[str, bool]:
+        """The inputs that pick entries of another tensor, and whether it is a computed one."""
         return usage.index_inputs(self.tensor)
 
     @cached_property
     def discrete(self) -> dict[int, usage.Discrete]:
         """The features that are not real numbers."""
         return usage.discrete_features(self.structure, self.signature, self.indices)
+
+    @cached_property
+    def continuous(self) -> Bools:
+        """For each feature of the inputs, whether any real number is valid."""
+        tokens = self.signature.takes_tokens
+        return np.array([not tokens and at not in self.discrete for at in range(self.signature.width)])
 
 
 class Trials:
@@ -147,15 +154,33 @@ class Trials:
 
     def ignores_order(self, fit: Fit) -> bool:
         """A quick test, to choose between readings that analysis cannot tell apart."""
-        batch, order = self.sample(fit.signature, fit.batch, fit.size), np.random.default_rng(0)
-        orders = np.tile(order.permutation(fit.size), (fit.batch, 1))
-        first, second = (
-            self.run(self.runner(fit.output), fit.signature, one)[fit.output]
-            for one in (batch, batch.reordered(orders))
+        batch, order = (
+            self.sample(fit.signature, fit.batch, fit.size),
+            np.random.default_rng(0).permutation(fit.size),
         )
-        if fit.element_axis is not None and first.shape[fit.element_axis] == fit.size:
-            first = first.take(orders[0], fit.element_axis)
-        return bool(np.allclose(first, second, rtol=1e-3, atol=1e-5))
+        return self._agree(fit, batch, batch.reordered(np.tile(order, (fit.batch, 1))), order)
+
+    def hides_padding(self, fit: Fit) -> bool:
+        """A quick test that rows behind the mask do not matter, unless the model is random anyway."""
+        real = np.arange(max(fit.size - 2, 1))
+        batch = replace(
+            self.sample(fit.signature, fit.batch, fit.size), lengths=np.full(fit.batch, len(real))
+        )
+        other = batch.reordered(np.tile(np.resize(real, fit.size), (fit.batch, 1)))
+        other.elements[:, len(real) :] *= np.where(fit.continuous, 10, 1)
+        return self._agree(fit, batch, other, real) or not self._agree(fit, batch, batch, real)
+
+    def _agree(self, fit: Fit, first: Batch, second: Batch, rows: Ints) -> bool:
+        """`rows` are the elements of `first` that `second` starts with."""
+        outputs = [
+            self.run(self.runner(fit.output), fit.signature, one)[fit.output] for one in (first, second)
+        ]
+        if fit.element_axis is not None and outputs[0].shape[fit.element_axis] == fit.size:
+            outputs = [
+                outputs[0].take(rows, fit.element_axis),
+                outputs[1].take(range(len(rows)), fit.element_axis),
+            ]
+        return bool(np.allclose(outputs[0], outputs[1], rtol=1e-3, atol=1e-5))
 
     def _attempt(self, signature: Signature, batch: int, size: int) -> tuple[Outputs | None, str]:
         start = time.process_time()

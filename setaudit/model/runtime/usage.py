@@ -89,17 +89,19 @@ def exponentiates(output: Tensor) -> bool:
     return any(one.op == "unary" and one.attrs["kind"] == "exp" for one in ancestry([output]))
 
 
-def index_inputs(output: Tensor) -> frozenset[str]:
-    """The inputs whose whole numbers pick entries of another tensor."""
+def index_inputs(output: Tensor) -> dict[str, bool]:
+    """The inputs whose whole numbers pick entries, and whether of a computed tensor, as edges do."""
     carried: dict[Tensor, frozenset[str]] = {}
-    found: frozenset[str] = frozenset()
+    found: dict[str, bool] = {}
     for one in ancestry([output]):
         if one.op == "input":
             carried[one] = frozenset([one.attrs["spec"].name])
         elif one.op in _MOVES or (one.kind == "int" and one.op in ("unary", "binary", "where")):
             carried[one] = frozenset().union(*(carried.get(source, ()) for source in one.inputs))
         elif one.op in ("lookup", "scatter", "opaque") and len(one.inputs) > 1:
-            found = found.union(*(carried.get(source, ()) for source in one.inputs if source.kind == "int"))
+            computed = any(source.kind == "float" and not source.is_constant for source in one.inputs)
+            for source in (source for source in one.inputs if source.kind == "int"):
+                found |= {name: computed or found.get(name, False) for name in carried.get(source, ())}
     return found
 
 
