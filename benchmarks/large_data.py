@@ -16,6 +16,8 @@ MODEL = Path(__file__).resolve().parents[1] / "sample_models" / "shapes_max.onnx
 FILE_BYTES = 2 << 30
 SCAN_POINTS = 50_000
 LOAD_WHOLE = "import sys, numpy; numpy.load(sys.argv[1])[:100].sum()"
+TABLE_SETS = 8000
+LOAD_TABLE = "import sys, numpy; numpy.loadtxt(sys.argv[1], delimiter=',', skiprows=1)"
 SCIPY_HAUSDORFF = """
 import sys, numpy
 from scipy.spatial.distance import directed_hausdorff as directed
@@ -93,6 +95,23 @@ def compare_scans(folder: Path, corpus: Path) -> list[str]:
     return problems
 
 
+def sample_table(folder: Path) -> list[str]:
+    """A CSV of about 36 MB, of which 20 sets are used."""
+    path, rng = folder / "large.csv", np.random.default_rng(0)
+    with path.open("w") as stream:
+        stream.write("set_id,x,y,z,label\n")
+        for index in range(TABLE_SETS):
+            np.savetxt(stream, rng.normal(size=(128, 3)), f"{index},%.6f,%.6f,%.6f,{index % 10}")
+    label = f"distance, 20 sets from {path.stat().st_size / 1e6:.0f} MB of CSV"
+    done = run(label, "-m", "setaudit", "distance", path, "--sample", 20, "--metric", "hausdorff")
+    run("  numpy.loadtxt of the same file", "-c", LOAD_TABLE, path)
+    return (
+        [f"the table took {done.megabytes:.0f} MB: {done.output}"]
+        if done.code or done.megabytes >= 200
+        else []
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with a KITTI frame as formats/kitti*.bin")
@@ -101,6 +120,7 @@ def main() -> None:
     print(f"{'':<44}{'exit':>5}{'CPU s':>8}{'wall s':>8}{'peak MB':>9}")
     with tempfile.TemporaryDirectory() as folder:
         problems = probe_large(Path(folder), arguments.size) + compare_scans(Path(folder), arguments.corpus)
+        problems += sample_table(Path(folder))
     sys.exit("\n".join(problems) or None)
 
 

@@ -18,7 +18,7 @@ from setaudit.data.joined import JoinedSource
 from setaudit.data.labels import are_element_labels, texts_of
 from setaudit.data.reading import Reading, listing, natural_key, read_text, tidy
 from setaudit.data.stored import LazyArray, SetSource, Stored
-from setaudit.data.tables.sniff import split_rows
+from setaudit.data.tables.sniff import is_comment, split_rows
 from setaudit.data.tables.table import is_index
 from setaudit.files import will_read
 
@@ -48,6 +48,11 @@ def with_given_labels(source: SetSource, class_names: tuple[str, ...] | None, re
         reading = reading.of(Path(reading.options.labels))
         labels = _read_labels(source, reading)
         if isinstance(source, Stored) and are_element_labels(labels, source, reading.hint.per_element):
+            if source.interleaved and len(labels) != source.count:
+                raise reading.error(
+                    "has a label for each row of data whose sets are interleaved, so their order is unclear. "
+                    "Save the labels with the data, as element_labels."
+                )
             source = source.with_element_labels(labels)
         elif len(labels) == source.count:
             per_set["labels"] = labels
@@ -116,6 +121,9 @@ def _label_column(names: Sequence[str], reading: Reading) -> int:
 def _text_columns(source: SetSource, reading: Reading) -> tuple[dict[str, LazyArray], str]:
     """The columns of a list or table, numbered if it has no header, and the one that holds the labels."""
     rows = _rows(read_text(reading).split("\n"), source, reading)
+    titles = next((at for at, row in enumerate(rows[:5]) if len(row) > 1 and "label" in map(key_of, row)), 0)
+    reading.tally("Lines above the label table skipped as titles", titles)
+    rows = rows[titles:]
     keys = {key_of(cell) for cell in rows[0]}
     header, given = [str(index) for index in range(len(rows[0]))], reading.options.label_column
     wanted = {*_LABEL_KEYS, key_of(given) if given and given not in header else "label"}
@@ -135,7 +143,8 @@ def _text_columns(source: SetSource, reading: Reading) -> tuple[dict[str, LazyAr
 
 
 def _rows(lines: Sequence[str], source: SetSource, reading: Reading) -> list[list[str]]:
-    filled = [line for line in lines if line.strip()]
+    lines = ["" if is_comment(line) or line.lower().startswith(("sep=", '"sep=')) else line for line in lines]
+    filled = [line for line in lines if line.strip()] or [""]
     separator = next((mark for mark in "\t;," if mark in filled[0] or mark in filled[-1]), "\t")
     spaced = [line.split()[0] for line in filled if len(line.split()) > 1]
     if separator not in filled[-1] and source.names and _sets_named(spaced, source.names):
@@ -166,7 +175,7 @@ def _by_name(
         own = source.per_set.get(column)
         if own is not None and own.ndim == 1 and len(np.unique(own.whole)) == source.count:
             found[column] = _sets_named(columns[column], texts_of(own.whole).tolist())
-        elif column in usual or (source.names and not is_index(column)):
+        if not found.get(column) and (column in usual or (source.names and not is_index(column))):
             found[column] = _sets_named(columns[column], source.names or list(map(str, range(source.count))))
     best = max(found, key=lambda column: len(found[column]), default=None)
     if best is None or not (usual or 2 * len(found[best]) > source.count):

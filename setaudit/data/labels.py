@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,9 +123,9 @@ def _from_names(texts: NDArray[np.str_], class_names: tuple[str, ...] | None, re
     found, indices = np.unique(texts, return_inverse=True)
     names = tuple(found.tolist())
     if class_names is None:
-        if len({name.casefold() for name in names}) < len(names):
+        if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
             reading.doubt_labels(
-                "Some class names differ only in letter case, and were kept as different classes.",
+                "Some class names differ only in how they are typed, and were kept as different classes.",
                 "Spell each class one way, or list them all with --class-names.",
             )
         if reading.hint.dim is not None or reading.hint.tokens:

@@ -48,6 +48,9 @@ def from_arrays(arrays: Mapping[str, LazyArray], reading: Reading) -> Stored:
     others = dict(arrays)
     context = {one.name: others.pop(one.name) for one in reading.hint.having("context") if one.name in others}
     chosen = bool(reading.columns) and all(name in others for name in reading.columns)
+    spare = others.keys() - {*reading.columns, reading.options.label_column}
+    if chosen and "x" in others and "y" in spare and others["x"].shape == others["y"].shape:
+        del others["y"]  # a coordinate that was not chosen, and not the labels
     stored = None if chosen else _numbered_sets(others, reading)
     if stored is None:
         names = dict.fromkeys(reading.columns if chosen else _set_names(others, reading))

@@ -164,7 +164,7 @@ def _from_mask(
 def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored | None:
     """Sets given as flat rows with offsets, lengths or a batch vector, if they are."""
     values = next(iter(parts.values()))
-    total, names = len(values), None
+    total, names, interleaved = len(values), None, False
     if any(
         len(array) != total or not np.array_equal(np.asarray(array.offsets), np.asarray(values.offsets))
         for array in parts.values()
@@ -191,7 +191,7 @@ def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored
         )
     if offsets is None:
         assert batch is not None
-        owners = batch.whole.ravel()
+        owners: NDArray[Any] = batch.whole.ravel()
         owners = whole_numbers(owners, "the batch vector", reading) if batch.numeric else texts_of(owners)
         if len(owners) != total:
             raise reading.error(
@@ -199,13 +199,13 @@ def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored
             )
         keys, sizes = np.unique(owners, return_counts=True)
         offsets, names = offsets_of(sizes), None if batch.numeric else keys.tolist()
-        if np.any(owners[1:] < owners[:-1]):
+        if interleaved := bool(np.any(owners[1:] < owners[:-1])):
             order = np.argsort(owners, kind="stable")
             values = LazyArray.of(values.whole[order])
             for name, array in others.items():
                 if len(array) == total > len(keys) and name != "table" and not array.dtype.hasobject:
                     others[name] = replace(array, read=partial(_reordered, array, order), sliceable=False)
-    return ragged(values, offsets, unpadded=True, names=names)
+    return ragged(values, offsets, unpadded=True, names=names, interleaved=interleaved)
 
 
 def _reordered(array: LazyArray, order: Ints, start: int, stop: int) -> NDArray[Any]:

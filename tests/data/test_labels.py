@@ -182,3 +182,25 @@ def test_a_folder_with_unlabelled_elements_is_doubted(tmp_path):
     assert sets.element_labels.tolist() == [1, 0, -1]
     assert sets.origin.doubts
     assert "not scored: 1" in notes(sets)
+
+
+@pytest.mark.parametrize("above", ["sep=,", "```", "Slides of 2024,,"])
+def test_lines_above_a_label_table_are_skipped(bags, above):
+    sets = load(bags, labels=table(bags, f"{above}\nslide,label,fold", "s.{n},{c},{half}"))
+    assert is_right(sets)
+    assert sets.origin.doubts == ()
+
+
+@pytest.mark.parametrize("other", ["Bed", "bed.", "\uff42ed"])
+def test_one_class_typed_in_two_ways_is_doubted(other):
+    assert load({"points": np.zeros((2, 4, 3)), "labels": ["bed", other]}).origin.doubts
+
+
+def test_a_separate_label_for_each_interleaved_row_is_refused(tmp_path):
+    np.save(tmp_path / "parts.npy", PARTS[REAL][SHUFFLE])
+    data = {"pos": POINTS[REAL][SHUFFLE], "batch": OWNERS[SHUFFLE]}
+    assert "interleaved" in refusal(data, labels=tmp_path / "parts.npy")
+
+
+def test_a_coordinate_called_y_is_no_label():
+    assert load(dict.fromkeys("xyz", PARTS), columns="x,z").labels_sha256 is None

@@ -43,7 +43,8 @@ def open_hdf5(reading: Reading) -> dict[str, dict[str, LazyArray]]:
         found = sorted(
             _walk(file, "", (), False, reading), key=lambda one: (not _names_split(one[0]), one[1])
         )
-        groups, seen = {}, {}
+        groups = {}
+        seen: dict[frozenset[Any], str] = {}
         for path, _, datasets in found:
             first = seen.setdefault(frozenset(one.id for one in datasets.values()), path) if path else path
             if first == path:

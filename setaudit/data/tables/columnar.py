@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,23 +92,28 @@ def _wanted(branches: dict[str, str], reading: Reading) -> list[str]:
 def _tree_sets(tree: Any, branches: list[str], reading: Reading) -> Stored:
     import awkward
 
+    def is_wanted(name: str) -> bool:
+        return name in branches or name.partition(".")[0] in branches
+
     def entries(start: int, stop: int) -> Any:
-        arrays = tree.arrays(
-            filter_name=lambda name: name.partition(".")[0] in branches or name in branches,
-            entry_start=start,
-            entry_stop=stop,
-        )
+        arrays = tree.arrays(filter_name=is_wanted, entry_start=start, entry_stop=stop)
         return awkward.to_arrow_table(arrays, extensionarray=False)
 
     with reading.parsing("ROOT"):
         count = tree.num_entries
         sample = entries(0, min(count, 256)) if count else None
+        if hasattr(tree, "common_entry_offsets"):
+            starts = tree.common_entry_offsets(filter_name=is_wanted)
+        else:
+            starts = [cluster.num_first_entry for cluster in tree.cluster_summaries]
     size = 0 if sample is None else count * sample.nbytes // len(sample)
     step = max(2, count * pieces.PIECE_BYTES // max(size, 1))
+    # A basket is unpacked whole, so a read that ended inside one would unpack it again and again.
+    edges = sorted({0, count, *{start // step: start for start in starts}.values()})
 
     def batches() -> Iterator[Any]:
-        for start in range(0, count, step):
-            yield from entries(start, min(start + step, count)).to_batches()
+        for start, stop in pairwise(edges):
+            yield from entries(start, stop).to_batches(step)
 
     return _sets(batches, size, "ROOT", reading)
 

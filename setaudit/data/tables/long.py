@@ -38,6 +38,10 @@ class RowGroups:
     interleaved: bool = False
 
     @property
+    def first_rows(self) -> Ints:
+        return np.unique(self.owners, return_index=True)[1]
+
+    @property
     def count(self) -> int:
         return int(self.owners.max()) + 1
 
@@ -137,7 +141,9 @@ def _element_labels(
         fits = (
             values.ndim == 1 and np.array_equal(column.sizes, sizes) and not np.any(np.nan_to_num(values) % 1)
         )
-        found = fits and (declared or not one_hot)
+        found = bool(fits and (declared or not one_hot))
+    elif not declared and np.array_equal(column.values, column.values[groups.first_rows[groups.owners]]):
+        return None
     else:
         cells = column.texts()
         values = cells.astype(str)[table_rows]
@@ -147,7 +153,9 @@ def _element_labels(
         grouped = groups.names is not None or scan or reading.options.columns is not None
         whole = not any(re.fullmatch(r"[+-]?\d*[.,]\d+", cell) for _, cell in pairs)
         several = np.count_nonzero(np.bincount(groups.owners) > 1)
-        found = len(table_rows) == table.length and whole and (declared or (grouped and 2 * mixed > several))
+        found = (
+            len(table_rows) == table.length and whole and bool(declared or (grouped and 2 * mixed > several))
+        )
     if role == "elements" and not found:
         raise reading.error(f"column {column.name} needs one class for each element. Correct or rename it.")
     if found:
@@ -244,7 +252,7 @@ def _set_values(column: DataColumn, groups: RowGroups) -> tuple[NDArray[Any], in
     else:
         cells = column.values
         filled = np.flatnonzero(cells == cells)
-    source = np.unique(groups.owners, return_index=True)[1]
+    source = groups.first_rows
     owners, first = np.unique(groups.owners[filled], return_index=True)
     source[owners] = filled[first]
     differing = filled[cells[filled] != cells[source][groups.owners[filled]]]
@@ -272,7 +280,7 @@ def _role_values(
 
 def _role_vectors(column: DataColumn, groups: RowGroups, table: DataTable, reading: Reading) -> Floats:
     vectors = vectors_of(column, table, reading)
-    values = vectors[np.unique(groups.owners, return_index=True)[1]]
+    values = vectors[groups.first_rows]
     if not np.array_equal(values[groups.owners], vectors, equal_nan=True):
         raise reading.error(
             f"column {column.name} differs between the rows of a set. Give each set one value."
