@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from setaudit.errors import InputError
-from setaudit.progress import Advance, Listener
+from setaudit.progress import Advance, Listener, duration, time_left
 from setaudit.report.text import printable
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -51,6 +51,7 @@ class _Bars:
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
             console=Console(file=stream),
             transient=True,
             redirect_stdout=False,
@@ -79,14 +80,16 @@ class _Lines:
 
     @contextmanager
     def task(self, label: str, total: int) -> Iterator[Advance]:
-        done = 0
+        done, start, allowed = 0, time.monotonic(), time_left()
 
         def advance(steps: int) -> None:
             nonlocal done
             with self._lock:
                 done += steps
-                if done < total and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-                    self._last_line = time.monotonic()
-                    write(self._stream, f"{printable(label)}: {done:,} of {total:,}\n")
+                now = time.monotonic()
+                if 0 < done < total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+                    self._last_line = now
+                    left = duration(min((now - start) * (total - done) / done, allowed - (now - start)))
+                    write(self._stream, f"{printable(label)}: {done:,} of {total:,}, about {left} left\n")
 
         yield advance

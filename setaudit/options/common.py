@@ -1,9 +1,16 @@
 """Options that several commands share."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from setaudit.options.build import build_options
 from setaudit.options.declare import option
+from setaudit.progress import command_limit
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 SET_METRICS = ("emd", "hausdorff", "matching")
 RIGID_METRICS = ("procrustes", "procrustes-proper", "hard-gw")
@@ -14,6 +21,28 @@ ROLES = ("set", "mask", "padding", "lengths", "context")
 @dataclass(frozen=True, kw_only=True)
 class SeedOptions:
     seed: int = option(0, "Seed for every random choice.", metavar="N", minimum=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeOptions:
+    time_limit: float | None = option(
+        None,
+        "Stop in time, and report what was done. A gate that this does not decide is unknown.",
+        metavar="SECONDS",
+        minimum=0,
+    )
+
+
+def timed(command: Callable[P, T]) -> Callable[P, T]:
+    """Run a command's function under its `time_limit` keyword, which `progress.time_left` counts down."""
+
+    @functools.wraps(command)
+    def limited(*arguments: P.args, **options: P.kwargs) -> T:
+        given = {key: options[key] for key in ("time_limit", "time-limit") if key in options}
+        with command_limit(build_options(TimeOptions, given).time_limit):
+            return command(*arguments, **options)
+
+    return limited
 
 
 @dataclass(frozen=True, kw_only=True)

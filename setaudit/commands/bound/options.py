@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from setaudit.options.common import SET_METRICS, DomainOptions, ModelOptions
+from setaudit.options.common import SET_METRICS, DomainOptions, ModelOptions, TimeOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoundOptions(DataOptions, DomainOptions, ModelOptions):
+class BoundOptions(TimeOptions, DataOptions, DomainOptions, ModelOptions):
     metric: tuple[str, ...] = option(
         SET_METRICS, "The distance between sets. Repeatable.", metavar="M", choices=SET_METRICS
     )

@@ -27,11 +27,13 @@ from setaudit.commands.gates import limits_by_metric
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.files import spares_inputs
 from setaudit.options.build import build_options
+from setaudit.options.common import timed
 from setaudit.proofs.proof import Proof, Regime
 from setaudit.search.witness.arena import Arena
 
 
 @spares_inputs
+@timed
 def bound(model: ModelSource, data: DataSource | None = None, **options: Any) -> BoundResult:
     """Prove how far the output of `model` can move per unit of distance between two sets.
 

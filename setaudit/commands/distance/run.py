@@ -25,10 +25,11 @@ from setaudit.distances.single import check_widths
 from setaudit.errors import InputError
 from setaudit.files import atomic_write, spares_inputs
 from setaudit.options.build import build_options
-from setaudit.options.common import RIGID_METRICS, SET_METRICS
+from setaudit.options.common import RIGID_METRICS, SET_METRICS, timed
 
 
 @spares_inputs
+@timed
 def distance(data: DataSource, other: DataSource | None = None, **options: Any) -> DistanceResult:
     """Measure how far each set of `data` is from each set of `other`, or from the rest of `data`.
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from setaudit.options.common import METRICS, SET_METRICS, DomainOptions, ModelOptions
+from setaudit.options.common import METRICS, SET_METRICS, DomainOptions, ModelOptions, TimeOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
 from setaudit.options.engine import EngineOptions
@@ -11,7 +11,7 @@ DEFAULT_SAMPLE = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeOptions(EngineOptions, DataOptions, DomainOptions, ModelOptions):
+class ProbeOptions(TimeOptions, EngineOptions, DataOptions, DomainOptions, ModelOptions):
     metric: tuple[str, ...] = option(
         SET_METRICS, "The distance between sets. Repeatable.", metavar="M", choices=METRICS
     )

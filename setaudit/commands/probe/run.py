@@ -35,9 +35,10 @@ from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
-from setaudit.options.common import RIGID_METRICS
+from setaudit.options.common import RIGID_METRICS, timed
 
 
+@timed
 def probe(model: ModelSource, data: DataSource, **options: Any) -> ProbeResult:
     """Measure how far the output of `model` moves between the sets of `data`.
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from setaudit.commands.perturb.options import TASKS
-from setaudit.options.common import METRICS, DomainOptions, ModelOptions
+from setaudit.options.common import METRICS, DomainOptions, ModelOptions, TimeOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
 from setaudit.options.engine import EngineOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShiftOptions(EngineOptions, DataOptions, DomainOptions, ModelOptions):
+class ShiftOptions(TimeOptions, EngineOptions, DataOptions, DomainOptions, ModelOptions):
     metric: tuple[str, ...] = option(
         (),
         "The distance between sets. Repeatable. Default: the one that the model is Lipschitz for.",

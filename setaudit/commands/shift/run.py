@@ -23,12 +23,13 @@ from setaudit.data.columns import aligned
 from setaudit.distances.metric import Metric
 from setaudit.distances.single import Distance
 from setaudit.options.build import build_options
-from setaudit.options.common import SET_METRICS
+from setaudit.options.common import SET_METRICS, timed
 
 if TYPE_CHECKING:
     from setaudit.model.runtime.model import Model
 
 
+@timed
 def shift(model: ModelSource, source: DataSource, *targets: DataSource, **options: Any) -> ShiftResult:
     """Measure how far each of `targets` lies from `source`, and what that costs `model`.
 

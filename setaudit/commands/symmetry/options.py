@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from setaudit.options.common import ModelOptions
+from setaudit.options.common import ModelOptions, TimeOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
 from setaudit.options.engine import EngineOptions
@@ -19,7 +19,7 @@ class CoordinateOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SymmetryOptions(ModelOptions, DataOptions, EngineOptions, CoordinateOptions):
+class SymmetryOptions(TimeOptions, ModelOptions, DataOptions, EngineOptions, CoordinateOptions):
     size: int | None = option(
         None, "Points in each generated shape. Default: the model's size, or 8.", metavar="N", minimum=2
     )

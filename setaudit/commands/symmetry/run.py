@@ -24,11 +24,13 @@ from setaudit.data.collection import SetCollection
 from setaudit.distances.metric import Metric
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
+from setaudit.options.common import timed
 from setaudit.threats.motions import coordinate_columns
 
 _YARDSTICKS = 8
 
 
+@timed
 def symmetry(model: ModelSource, data: DataSource = None, **options: Any) -> SymmetryResult:
     """Find which rigid motions `model` ignores, and whether it keeps different shapes apart.
 
