@@ -10,7 +10,6 @@ from setaudit.arrays import Bools, Floats
 from setaudit.network.interval import Interval
 from setaudit.threats.vocabulary import Vocabulary
 
-Box = Interval  # TEMPORARY
 RETREATS = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
 """Shares by which a value is drawn back, one after another, until it is still in range after rounding."""
 

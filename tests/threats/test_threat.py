@@ -32,7 +32,7 @@ def allowed(budget, change, **options):
 
 
 def test_every_attack_can_be_chosen():
-    assert set(CATALOGUE) >= set(ATTACKS)
+    assert set(CATALOGUE) == set(ATTACKS)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
