@@ -16,6 +16,7 @@ from setaudit.network.network import Node, SetNet
 Held = Mapping[str, Floats]
 """The context inputs, with a row for each set."""
 
+_SATURATING = ("tanh", "sigmoid", "erf", "atan", "sign")
 _BATCH_VALUES = 1 << 18
 """Roughly how many numbers the widest layer holds for one batch, so that it stays in the cache."""
 
@@ -118,7 +119,7 @@ class NetworkGradients:
 
 
 class _Secant(ops.Activation):
-    """An activation whose smoothed slope is a secant. Rounding always has one, across a whole step."""
+    """An activation whose smoothed slope is a secant. It never quite saturates, and spans a step."""
 
     def gradient(self, at: ops.BackwardStep) -> list[Any]:
         if at.temperature is None and not self.jumps:
@@ -126,16 +127,15 @@ class _Secant(ops.Activation):
         x, function = at.inputs[0], FUNCTIONS[self.kind]
         half = 1e-3 * np.abs(x) + (0 if at.temperature is None else 2 * at.temperature)
         half = np.maximum(half, 0.5) if self.jumps else half
+        leak = 1e-4 / (1 + x * x) if self.kind in _SATURATING else 0
         params = [at.xp.constant(one) for one in self.params]
         rise = function.apply(at.xp, x + half, *params) - function.apply(at.xp, x - half, *params)
-        return [at.gradient * rise / (2 * half)]
+        return [at.gradient * (rise / (2 * half) + leak)]
 
 
 def _with_secants(node: Node) -> Node | None:
     op = node.op
-    if type(op) is ops.Activation and (
-        op.jumps or op.kind in ("tanh", "sigmoid", "sin", "cos", "erf", "atan")
-    ):
+    if type(op) is ops.Activation and (op.jumps or op.kind in ("sin", "cos", *_SATURATING)):
         return replace(node, op=_Secant(op.kind, op.params))
     return None
 

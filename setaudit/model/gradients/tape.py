@@ -18,6 +18,8 @@ _POINTWISE = {"relu", "leaky_relu", "abs", "sin", "cos", *_SQUASHES, *_STEPS}
 _MAXIMA = {"max", "amax", "adaptive_max_pool2d", "max_pool2d_with_indices"}
 _ORDER_KEEPING = {"_softmax", "_log_softmax", "log", "relu", *_SQUASHES, *_STEPS}
 _LOOKUPS = {"embedding", "index_select", "index"}
+_LEAK = 1e-4
+"""A smoothed squashing function keeps a slope of this order, however far it has saturated."""
 _WATCHED = {"argmax", *_POINTWISE, *_MAXIMA, *_ORDER_KEEPING}
 
 
@@ -104,6 +106,8 @@ class Tape(TorchDispatchMode):
                 step.register_hook(
                     partial(_secant, call.name, call.kernel, call.before.detach(), call.others, width)
                 )
+            elif width and call.name == "_softmax" and call.x.ndim <= 2:
+                step.register_hook(partial(_warm_softmax, call.before.detach(), call.others[0], width))
             elif width and call.name in _MAXIMA and (axes := _reduced_axes(call)):
                 step.register_hook(partial(_soft_maximum, call.before.detach(), axes, width))
 
@@ -119,7 +123,15 @@ def _secant(name: str, kernel: Any, x: Tensor, others: Any, width: float, shares
     else:
         half = 2 * width + 1e-3 * x.abs()
         slope = (kernel(x + half, *others) - kernel(x - half, *others)) / (2 * half)
+        slope += _LEAK * (name in _SQUASHES) / (1 + x * x)
     return (slope.mul_(pulls[0]), *shares[1:])
+
+
+def _warm_softmax(x: Tensor, axis: int, width: float, shares: Any, pulls: Any) -> Any:
+    if pulls[0] is None:
+        return None
+    weights = ((x - x.amax(axis, keepdim=True)) / (1 + width)).clamp(min=-12).softmax(axis)
+    return (weights * (pulls[0] - (weights * pulls[0]).sum(axis, keepdim=True)) / (1 + width),)
 
 
 def _reduced_axes(call: _Call) -> list[int]:
