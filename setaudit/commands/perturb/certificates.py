@@ -52,8 +52,7 @@ class Certificates:
         self.has_radii = False
         self.tuned_again = 0
         """How many certificates `holds` has had to tune for, because no stored slopes proved them."""
-        path = getattr(setting.options, "slopes", None)  # TEMPORARY
-        self.slopes = None if path is None else SlopeFile(path)
+        self.slopes = None if setting.options.slopes is None else SlopeFile(setting.options.slopes)
         self._positions = np.flatnonzero(setting.right & setting.covered).tolist()
 
     @cached_property
