@@ -21,7 +21,7 @@ from setaudit.network.ops.base import (
 from setaudit.network.ops.grouped import Grouped, MatrixProduct
 from setaudit.network.ops.linear import Affine, Concat, LinearOp, Scale, Select
 from setaudit.network.ops.pointwise import Activation, Binary, Where
-from setaudit.network.ops.sets import Attention, Pool, SetSoftmax, SortPool, Spread
+from setaudit.network.ops.sets import Attention, Nearest, Pool, SetSoftmax, SortPool, Spread
 
 __all__ = [
     "Activation",
@@ -38,6 +38,7 @@ __all__ = [
     "LinearOp",
     "Local",
     "MatrixProduct",
+    "Nearest",
     "Op",
     "Opaque",
     "OverSet",

@@ -18,6 +18,7 @@ from setaudit.network.ops.base import (
     Count,
     Node,
     Op,
+    Opaque,
     OverSet,
     Run,
     Unsupported,
@@ -215,3 +216,14 @@ class SetSoftmax(OverSet):
         weights = activated("exp", inputs[0])
         inverse = activated("power", make(Pool("sum", self.axis), weights), -1.0)
         return multiplied(weights, _spread_back(inverse, self.axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest(Opaque):
+    """For `(scores, values)`, the values of each element's `count` best-scoring partners: `[count, width]`.
+
+    `scores[i, j]` has one channel. Ties are broken by position, so this is no function of the multiset, and
+    it is opaque to everything but certificates, which allow for every way of breaking them.
+    """
+
+    count: int = 1
