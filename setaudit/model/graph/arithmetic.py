@@ -252,10 +252,13 @@ def _in_order(x: Tensor, axes: Sequence[int]) -> Tensor:
     return source.inputs[0] if source.attrs.get("shuffles") in axes else x
 
 
-def choice(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """Indices that were chosen by comparing the entries of `x`."""
+def choice(x: Tensor, shape: Sequence[Dim], ranks: tuple[int, bool] | None = None) -> Tensor:
+    """Indices that were chosen by comparing the entries of `x`.
+
+    For those of a sorted top-k, `ranks` is its axis, and whether the largest come first.
+    """
     reason = "makes a hard choice (TopK, sort or argmax indices)"
-    return opaque([x], shape, "int", reason, discontinuous=True, known_shape=True)
+    return opaque([x], shape, "int", reason, discontinuous=True, known_shape=True, ranks=ranks)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -103,7 +103,8 @@ def hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
 def top_k(x: Tensor, k: Dim, axis: int, largest: bool, ordered: bool) -> tuple[Tensor, Tensor]:
     """The `k` largest or smallest values along an axis, and their indices."""
     values = sh.narrow(ar.sort(x, axis, largest)[0], axis, 0, k)
-    return values if ordered else ar.in_any_order(values, axis), ar.choice(x, values.shape)
+    indices = ar.choice(x, values.shape, (x.axis(axis), bool(largest)) if ordered else None)
+    return values if ordered else ar.in_any_order(values, axis), indices
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
@@ -123,9 +124,10 @@ def scatter_along(
     return sh.move(ar.scatter(kind, base, index, source, include_base), 0, axis)
 
 
-def gather_elements(x: Tensor, index: Tensor) -> Tensor:
-    """`out[i, j] = x[index[i, j], j]` and the like, which has a shape but no rule."""
-    return opaque([x, index], index.shape, x.kind, "picks entries by computed indices", known_shape=True)
+def gather_elements(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """numpy's `take_along_axis`, which has a shape but no rule."""
+    reason = "picks entries by computed indices"
+    return opaque([x, index], index.shape, x.kind, reason, known_shape=True, gathers=x.axis(axis))
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:

@@ -276,11 +276,16 @@ class Model:
 
     @property
     def unprovable(self) -> str | None:
+        """Why no proof about a pooled output carries over from the set network to the model, if so."""
+        if self.per == "element" and not self._failed_check:
+            return f"{self.output_name} has a value for each element, and proofs are about pooled outputs"
+        return self.misread
+
+    @property
+    def misread(self) -> str | None:
         """Why nothing about the set network carries over to the model, if so."""
         if check := self._failed_check:
             return f"the {check.name} check failed: {check.detail[0].lower()}{check.detail[1:].rstrip('.')}"
-        if self.per == "element":
-            return f"{self.output_name} has a value for each element, and proofs are about pooled outputs"
         if not self.exact and not self.structure.net.opaque:
             return "the analysed graph could not be compared with the runtime, as the output is not finite"
         return None

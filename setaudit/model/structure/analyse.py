@@ -97,7 +97,7 @@ def analyse(
         reason = reason or f"the graph computes differently below {trace.least_size} elements"
     if padding and fixed and (leaks := [pool.node.name for pool in found if not pool.masked]):
         reason = reason or f"smaller sets are padded, and the padding reaches pool {leaks[0]}"
-    reason = None if net.opaque else reason
+    reason = reason if all(isinstance(node.op, ops.Nearest) for node in net.opaque) else None
     fill = bool(padding and padding.finite_fill)
     structure = Structure(
         net=net,

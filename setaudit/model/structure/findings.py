@@ -168,6 +168,8 @@ def least_size(net: SetNet) -> int:
             least = max(least, max(node.op.ranks) + 1, -min(node.op.ranks))
         elif isinstance(node.op, ops.Pool):
             least = max(least, node.op.ddof + 1)
+        elif isinstance(node.op, ops.Nearest):
+            least = max(least, node.op.count)
     return least
 
 

@@ -9,7 +9,7 @@ from setaudit.arrays import Floats
 from setaudit.model.graph.size import Size, set_size, traced
 from setaudit.model.graph.tensor import Tensor, numbers
 from setaudit.model.graph.trace import UnsupportedError, current
-from setaudit.model.structure import computation, movement, raw
+from setaudit.model.structure import computation, movement, neighbours, raw
 from setaudit.model.structure.signature import InputSpec, Signature
 from setaudit.model.structure.views import (
     BatchError,
@@ -27,7 +27,6 @@ from setaudit.network.network import Node, ancestry
 from setaudit.network.rewrite.match import argument
 
 _RULES: dict[str, Callable[..., TensorView]] = {
-    "binary": lambda tensor, a, b: computation.channelwise(ops.Binary(tensor.attrs["kind"]), a, b),
     "copy": lambda tensor, x: x,
     "expand": movement.expand,
     "matmul": computation.matmul,
@@ -60,6 +59,7 @@ class Follower:
         self.splits_batch = False
         self._rules: dict[str, Callable[..., TensorView]] = {
             **_RULES,
+            "binary": self._binary,
             "concat": self._concat,
             "constant": self._constant,
             "input": self._input,
@@ -129,6 +129,10 @@ class Follower:
             Factor("set", self.size, 0),
         )
 
+    def _binary(self, tensor: Tensor, a: TensorView, b: TensorView) -> TensorView:
+        indices = neighbours.flattened(tensor, a, b, size=self.size)
+        return indices or computation.channelwise(ops.Binary(tensor.attrs["kind"]), a, b)
+
     def _concat(self, tensor: Tensor, *parts: TensorView) -> TensorView:
         unrolled = movement.restack(tensor.attrs["axis"], parts) if len(parts) == self.size else None
         return unrolled or movement.concat(tensor, *parts)
@@ -161,6 +165,8 @@ class Follower:
     def _lookup(self, tensor: Tensor, x: TensorView, index: TensorView) -> TensorView:
         if tensor.attrs["axis"] == 0 and isinstance(index.node.op, raw.SetIndex) and len(index.dims) == 1:
             return computation.to_elements(x, index)
+        if nearest := neighbours.looked_up(x, index, tensor.attrs["axis"]):
+            return nearest
         table = tensor.inputs[0]
         if not table.is_constant or tensor.attrs["axis"] != 0:
             raise UnsupportedError(_BY_INDICES)
@@ -191,6 +197,10 @@ class Follower:
         if tensor.attrs.get("false_if_finite") and tensor not in self._unproved:
             self.taken_for_finite[tensor] = compact(inputs[0]).node
             return movement.expand(tensor, whole(apply(ops.Const(np.zeros(1))), []))
+        if tensor.attrs.get("ranks") and (indices := neighbours.ranked(tensor, *inputs)):
+            return indices
+        if "gathers" in tensor.attrs and (nearest := neighbours.gathered(tensor, *inputs)):
+            return nearest
         return self._blocked(
             tensor, list(inputs), ops.Opaque(tensor.attrs["reason"], tensor.attrs["discontinuous"])
         )

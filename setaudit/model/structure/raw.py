@@ -48,3 +48,11 @@ class Element(Opaque):
 @dataclass(frozen=True, eq=False)
 class Joined(Opaque):
     """The set extended by other elements. Its padded rows are those of its last input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Partners(Opaque):
+    """The indices of each element's best-scoring partners, best first, until a gather uses them."""
+
+    flat: bool = False
+    """They count through the whole batch."""

@@ -76,9 +76,19 @@ def _select(x: Tensor, dim: int, index: Dim) -> Tensor:
 
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if [(axis, index.kind) for axis, index in given] == [(0, "int"), (1, "int")] and _is_top_k(given[1][1]):
+        rows = sh.reshape(x, [sh.volume(x.shape[:2]), *x.shape[2:]])
+        return sh.take(rows, ar.add(given[1][1], ar.mul(given[0][1], constant(x.shape[1]))), 0)
     if len(given) != 1 or given[0][1].kind == "bool":
         raise UnsupportedError("picks entries by computed indices", discontinuous=given[0][1].kind == "bool")
     return sh.take(x, given[0][1], given[0][0])
+
+
+def _is_top_k(index: Tensor) -> bool:
+    """Such indices are never negative, so they can count on through flattened rows."""
+    while index.op in ("copy", "narrow", "reshape", "transpose"):
+        index = index.inputs[0]
+    return bool(index.attrs.get("ranks"))
 
 
 def _index_put(
@@ -322,7 +332,7 @@ RULES: dict[str, Rule] = {
     "floor_divide": partial(_div, rounding_mode="floor"),
     "full": _full,
     "full_like": _full_like,
-    "gather": lambda x, dim, index: layers.gather_elements(x, index),
+    "gather": lambda x, dim, index: layers.gather_elements(x, index, dim),
     "ge": lambda x, other: ar.binary("le", other, x),
     "gelu": lambda x, approximate="none": ar.unary("gelu_tanh" if approximate == "tanh" else "gelu", x),
     "glu": _glu,

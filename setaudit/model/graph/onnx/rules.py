@@ -322,7 +322,7 @@ RULES: dict[str, Rule] = {
     "Flatten": _flatten,
     "Floor": _activation("floor"),
     "Gather": lambda x, indices, axis=0: sh.take(x, indices, axis),
-    "GatherElements": lambda x, index, axis=0: layers.gather_elements(x, index),
+    "GatherElements": lambda x, index, axis=0: layers.gather_elements(x, index, axis),
     "GatherND": _gather_nd,
     "Gelu": lambda x, approximate="none": ar.unary(_GELUS[approximate], x),
     "Gemm": _gemm,
