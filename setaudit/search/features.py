@@ -54,13 +54,16 @@ def domain_for(
             units[held], found = 0, found + seen
     if not (free := units > 0).any():
         raise InputError("Every feature is frozen or has scale 0. Leave one free in --freeze and --scale.")
-    box = stated.box and Interval(
-        np.where(free, stated.box.low, elements.min(axis=0)),
-        np.where(free, stated.box.high, elements.max(axis=0)),
+    real = [elements.min(axis=0), elements.max(axis=0)]
+    real += [] if stated.add_element is None else [stated.add_element]
+    box, add_box = (
+        one and Interval(np.where(free, one.low, np.min(real, 0)), np.where(free, one.high, np.max(real, 0)))
+        for one in (stated.box, stated.add_box)
     )
     return replace(
         stated,
         box=box,
+        add_box=add_box,
         scale=units,
         elements=elements,
         cast=lambda rows: model.as_seen(replace(sets, rows=rows)).rows,

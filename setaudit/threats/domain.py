@@ -16,13 +16,17 @@ RETREATS = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A Lipschitz bound needs only the sizes and the box. Threats also need the fields from `scale` on."""
+    """A Lipschitz bound needs only the sizes and the box. Threats also need the fields after those."""
 
     size: int | None = None
     """Sets have exactly this many elements."""
     max_size: int | None = None
     """Sets have at most this many elements."""
     box: Interval | None = None
+    add_box: Interval | None = None
+    """Where new elements lie, if that is stated apart from the box."""
+    add_element: Floats | None = None
+    """The element that `add` adds, if it is stated."""
     scale: Floats = field(default_factory=lambda: np.ones(1))
     """The unit of a move in each feature; 0 for a frozen one."""
     elements: Floats = field(default_factory=lambda: np.zeros((0, 1)), repr=False)
@@ -47,8 +51,10 @@ class Domain:
 
     @cached_property
     def region(self) -> Interval:
-        """Where new elements lie: the box, or else the range of the data."""
-        return self.box or Interval(self.elements.min(axis=0), self.elements.max(axis=0))
+        """Where new elements lie: `add_box` within the box, or the box, or else the range of the data."""
+        if self.add_box and self.box:
+            return Interval(*np.clip([self.add_box.low, self.add_box.high], self.box.low, self.box.high))
+        return self.add_box or self.box or Interval(self.elements.min(axis=0), self.elements.max(axis=0))
 
     @cached_property
     def free(self) -> Bools:
@@ -69,8 +75,8 @@ class Domain:
 
     def project(self, before: Floats, after: Floats, radius: float) -> Floats:
         """`after`, drawn back until each element has made a valid move of at most `radius`."""
-        if self.confined:
-            after = np.clip(after, np.minimum(before, self.region.low), np.maximum(before, self.region.high))
+        if self.box:
+            after = np.clip(after, np.minimum(before, self.box.low), np.maximum(before, self.box.high))
         steps = (after - before) * self.free
         lengths = self.lengths(steps)[..., None]
         return before + steps * np.divide(radius, lengths, out=np.ones_like(lengths), where=lengths > radius)
@@ -79,8 +85,8 @@ class Domain:
         """Whether each element has made a valid move of at most `radius`."""
         lengths = self.lengths(after - before)
         allowed = np.isfinite(lengths) & (lengths <= radius)
-        if self.confined:
-            low, high = np.minimum(before, self.region.low), np.maximum(before, self.region.high)
+        if self.box:
+            low, high = np.minimum(before, self.box.low), np.maximum(before, self.box.high)
             allowed &= ((after >= low) & (after <= high)).all(axis=1)
         if self.discrete and self.vocabulary:
             allowed &= self.vocabulary.find(after)[1]
@@ -111,7 +117,9 @@ class Domain:
 
     @cached_property
     def largest(self) -> Floats:
-        """The donor of highest norm."""
+        """The stated element, drawn into the region, or else the donor of highest norm."""
+        if self.add_element is not None:
+            return self.into_box(self.cast(self.add_element[None]))[0]
         return self.donors[np.einsum("ij,ij->i", self.donors, self.donors).argmax()]
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
@@ -130,7 +138,8 @@ class Domain:
 
     @cached_property
     def _frozen_values(self) -> set[tuple[float, ...]]:
-        return set(map(tuple, np.unique(self.elements[:, ~self.free], axis=0)))
+        stated = [] if self.add_element is None else [self.largest[~self.free]]
+        return set(map(tuple, [*np.unique(self.elements[:, ~self.free], axis=0), *stated]))
 
     @cached_property
     def _inner_box(self) -> Floats:

@@ -1,5 +1,7 @@
 """The budgets refuse what is not allowed, and their distances hold against exact solvers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -119,3 +121,13 @@ def test_survivors_of_a_set_with_repeats():
     before = np.array([[1.0], [1], [2], [1], [3]])
     assert survivors(before, before[[0, 3, 4]]).tolist() == [True, True, False, False, True]
     assert survivors(before, before[[4, 0]]).sum() == 1
+
+
+def test_a_stated_place_for_new_elements_does_not_confine_moves():
+    stated = {"add_box": cube(3, -0.5, 3), "add_element": np.array([1.0, -1, 7.5])}
+    domain = replace(space(scale=(1, 1, 0), confined=True), **stated)
+    assert (domain.region.low.tolist(), domain.region.high.tolist()) == ([-0.5] * 3, [2] * 3)
+    assert domain.largest.tolist() == [1, -0.5, 2] and domain.allows_new(domain.largest[None]).all()
+    before, after = np.array([[0.0, 0, 0]]), np.array([[-3.0, 0, 0]])
+    assert domain.project(before, after, 5).tolist() == [[-2, 0, 0]]
+    assert not domain.allows_new(np.array([[-1.0, 0, 2]])).any()
