@@ -4,14 +4,18 @@ An element that wins no channel of a max pool has no gradient. So many candidate
 and the ascent starts from those that do something.
 """
 
+from functools import reduce
+from typing import Any
+
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
 from setaudit.search.ascent import AdaptiveSteps, Ascent, Slope, ascend
 from setaudit.search.goal import ANY
-from setaudit.search.guide import Split, rows_of
+from setaudit.search.guide import rows_of
 from setaudit.search.moving import BLURS
 from setaudit.search.search import Aim, Search
+from setaudit.search.split import Split
 
 CANDIDATES = 256
 TOKEN_CANDIDATES = 2048
@@ -36,9 +40,13 @@ def add_worst(search: Search, count: int) -> None:
 
 
 def _through_split(search: Search, split: Split, count: int) -> None:
-    if not len(sets := search.open):
-        return
-    parts = [split.totals(split.latents(search.clean[i][None], rows_of(search.held, i[None]))) for i in sets]
+    sets, gradients = search.open, split.of_some()
+    parts = [
+        reduce(
+            split.joined, split.totals_of_pieces(search.clean[i][None], rows_of(search.held, np.array([i])))
+        )
+        for i in search.in_time(sets)
+    ]
     old = [np.concatenate(one) for one in zip(*parts, strict=True)]
     domain, sizes = search.domain, search.clean.sizes[sets] + count
     for restart in range(search.effort.restarts):
@@ -50,18 +58,14 @@ def _through_split(search: Search, split: Split, count: int) -> None:
         else:
             candidates = domain.donors[search.rng.permutation(len(domain.donors))[:TOKEN_CANDIDATES]]
         rivals = search.rivals(which, restart)
-        added = np.stack(
-            [
-                _greedy(
-                    search, split, index, [total[[row]] for total in totals], candidates, count, rivals[row]
-                )
-                for row, index in enumerate(which.tolist())
-            ]
-        )
-        if domain.vocabulary is None:
+        added: Any = [
+            _greedy(search, split, index, [total[[row]] for total in totals], candidates, count, rivals[row])
+            for row, index in enumerate(search.in_time(which))
+        ]
+        if domain.vocabulary is None and len(added) == len(which):
             held = split.held(totals, sizes[rows], rows_of(search.held, which))
-            added = _climbed(Aim(search, split.of_additions, which, held, rivals), added, restart)
-        _offer(search, which, added)
+            added = _climbed(Aim(search, gradients, which, held, rivals), np.stack(added), restart)
+        _offer(search, which[: len(added)], added)
 
 
 def _greedy(

@@ -3,8 +3,9 @@
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.search.guide import Split, rows_of
+from setaudit.search.guide import rows_of
 from setaudit.search.search import Aim, Search
+from setaudit.search.split import Split
 from setaudit.threats.threat import Edit, survivors
 
 MAX_ROUNDS = 16
@@ -18,8 +19,9 @@ def drop_worst(search: Search, count: int) -> None:
         search.log.used.add("greedy choice")
         for restart in range(effort.restarts if search.goal.output.classifies else 1):
             which = search.open
-            aims = zip(which.tolist(), search.rivals(which, restart).tolist(), strict=True)
-            search.offer(which, [_greedy(search, split, index, count, rival) for index, rival in aims])
+            aims = zip(search.in_time(which), search.rivals(which, restart).tolist(), strict=False)
+            found = [_greedy(search, split, index, count, rival) for index, rival in aims]
+            search.offer(which[: len(found)], found)
     else:
         _through_model(search, count)
     if split is None or not search.guide.smooth:
@@ -33,35 +35,57 @@ def _rounds(size: int, count: int) -> list[int]:
 
 
 def _greedy(search: Search, split: Split, index: int, count: int, rival: int) -> Floats:
-    points = search.clean[index]
-    latents = [values[0] for values in split.latents(points[None], rows_of(search.held, np.array([index])))]
+    points, context = search.clean[index], rows_of(search.held, np.array([index]))
+    kinds = zip(split.kinds, split.scores.pools, strict=True)
+    pools = [_Pool(kind, pool.width, len(points), split.dtype) for kind, pool in kinds]
+    for piece in split.pieces(len(points)):
+        for pool, values in zip(pools, split.latents(points[None, piece], context), strict=True):
+            pool.values[:, piece] = values[0].T
     kept = np.arange(len(points))
     for step in _rounds(len(points), count):
-        now = [values[kept] for values in latents]
-        tried = _critical(split, now, step)
-        totals = [_without_each(kind, values, tried) for kind, values in zip(split.kinds, now, strict=True)]
-        each = np.full(len(tried), index)
-        values = split.finish(totals, np.full(len(tried), len(kept) - 1), rows_of(search.held, each))
-        damage = np.nan_to_num(search.goal.aim(values, each, rival)[0], nan=-np.inf)
-        kept = np.delete(kept, tried[np.argsort(-damage, kind="stable")[:step]])
+        for pool in pools:
+            pool.update()
+        tried, damage = _critical(pools, kept, step), []
+        for piece in split.pieces(len(tried)):
+            each, totals = np.full(len(tried[piece]), index), [pool.without(tried[piece]) for pool in pools]
+            values = split.finish(totals, np.full(len(each), len(kept) - 1), rows_of(search.held, each))
+            damage.append(np.nan_to_num(search.goal.aim(values, each, rival)[0], nan=-np.inf))
+        gone = tried[np.argsort(-np.concatenate(damage), kind="stable")[:step]]
+        kept = np.setdiff1d(kept, gone, assume_unique=True)
+        for pool in pools:
+            pool.values[:, gone] = -np.inf if pool.is_max else 0
     return points[kept]
 
 
-def _critical(split: Split, latents: list[Floats], least: int) -> Ints:
+class _Pool:
+    """What each element hands to one pool, as `[channels, elements]`. Only one copy of that is ever held."""
+
+    def __init__(self, kind: str, width: int, size: int, dtype: type) -> None:
+        self.is_max, self.values = kind == "max", np.empty((width, size), dtype)
+
+    def update(self) -> None:
+        """Find the total and, for a maximum, each channel's winner and the value of its runner-up."""
+        if not self.is_max:
+            self.total = self.values.sum(axis=1, dtype=np.float64)
+            return
+        self.winners = self.values.argmax(axis=1)
+        top = np.arange(len(self.values)), self.winners
+        self.total, self.values[top] = self.values[top].astype(np.float64), -np.inf
+        self.second, self.values[top] = self.values.max(axis=1), self.total
+
+    def without(self, tried: Ints) -> Floats:
+        """The total without each of the elements `tried`."""
+        if self.is_max:
+            return np.where(tried[:, None] == self.winners, self.second, self.total)
+        return self.total - self.values[:, tried].T
+
+
+def _critical(pools: list[_Pool], kept: Ints, least: int) -> Ints:
     """Only an element that wins a channel can change a maximum. At least `least` elements are returned."""
-    everything = np.arange(len(latents[0]))
-    if set(split.kinds) != {"max"}:
-        return everything
-    winners = np.unique(np.concatenate([values.argmax(axis=0) for values in latents]))
-    return np.concatenate([winners, np.setdiff1d(everything, winners)[:least]])
-
-
-def _without_each(kind: str, values: Floats, tried: Ints) -> Floats:
-    """A pool's total without each of the elements `tried`."""
-    if kind != "max":
-        return values.sum(axis=0) - values[tried]
-    second, first = np.partition(values, -2, axis=0)[-2:]
-    return np.where(values[tried] == first, second, first)
+    if not all(pool.is_max for pool in pools):
+        return kept
+    winners = np.intersect1d(np.concatenate([pool.winners for pool in pools]), kept)
+    return np.concatenate([winners, np.setdiff1d(kept, winners, assume_unique=True)[:least]])
 
 
 def _through_model(search: Search, count: int) -> None:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from setaudit.arrays import Floats, Ints
+from setaudit.arrays import Ints
 from setaudit.errors import MissingExtraError, require
-from setaudit.model.gradients.network import Differentiable, Held, NetworkGradients, unsquashed
-from setaudit.network import ops
-from setaudit.network.backend import NUMPY
-from setaudit.network.evaluate import Run, evaluate, evaluate_nodes
-from setaudit.network.network import Node, SetNet, make
-from setaudit.network.rewrite.passes import cheapest, lower
+from setaudit.model.gradients.network import Differentiable, Held, NetworkGradients
+from setaudit.network.rewrite.passes import cheapest
+from setaudit.search.split import PiecewiseGradients, Split
 
 if TYPE_CHECKING:
     from setaudit.search.verifier import Verifier
-
-SIZE = "the set's size"
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,7 @@ class Guide:
     def __init__(self, verifier: Verifier, classifies: bool, covered: bool, effort: Effort) -> None:
         self.model, self.domain, self.effort = verifier.model, verifier.domain, effort
         self._classifies, self.failure = classifies, ""
+        self._dtype = np.float64 if self.model.dtype == "float64" else np.float32
         net = self.model.structure.net
         usable = not (effort.queries_only or net.opaque) and (self.model.exact or bool(net.jumps))
         self._net = net if usable else None
@@ -73,25 +68,12 @@ class Guide:
         """None if there is no network, or elements interact before its pools."""
         if self._net is None or self.model.per == "element":
             return None
-        scores = unsquashed(self._net) if self._classifies else self._net
-        net = cheapest(scores)
-        try:
-            if any(node.order > 1 for node in net.nodes):
-                return None
-            if any(
-                node.order < one.order and not _is_plain(node) for node in net.nodes for one in node.inputs
-            ):
-                net = lower(net)
-        except ops.Unsupported:
-            return None
-        if not net.before_pools or any(isinstance(node.op, ops.Count) for node in net.before_pools):
-            return None
-        return Split(net, self._net.rewrite(swaps={scores.output: net.output}), self._classifies)
+        return Split.of(self._net, self._classifies, self._dtype)
 
     def _of_network(self) -> Differentiable:
         assert self._net is not None
-        dtype = np.float64 if self.model.dtype == "float64" else np.float32
-        return NetworkGradients(cheapest(self._net), self._classifies, dtype)
+        whole = NetworkGradients(cheapest(self._net), self._classifies, self._dtype)
+        return PiecewiseGradients(whole, self.split) if self.split else whole
 
     def _of_file(self) -> Differentiable:
         try:
@@ -106,79 +88,6 @@ class Guide:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    """A network cut at its pools, so that adding or removing an element does not run the others again."""
-
-    scores: SetNet
-    """Pools only by sum, mean and max."""
-    whole: SetNet
-    """The same, with the steps that squash the scores."""
-    classifies: bool
-
-    @cached_property
-    def kinds(self) -> list[str]:
-        """Of the pools."""
-        return [getattr(pool.op, "kind", "") for pool in self.scores.pools]
-
-    def latents(self, sets: Floats, held: Held) -> list[Floats]:
-        """What sets `[batch, n, dim]` hand to each pool."""
-        return evaluate_nodes([pool.inputs[0] for pool in self.scores.pools], Run(NUMPY, sets, held))
-
-    def totals(self, latents: Sequence[Floats]) -> list[Floats]:
-        """Each pool's maximum or sum. A mean is divided only at the end."""
-        return [
-            one.max(1) if kind == "max" else one.sum(1) for kind, one in zip(self.kinds, latents, strict=True)
-        ]
-
-    def joined(self, old: Sequence[Floats], new: Sequence[Floats]) -> list[Floats]:
-        """The totals of a union."""
-        return [
-            np.maximum(a, b) if kind == "max" else a + b
-            for kind, a, b in zip(self.kinds, old, new, strict=True)
-        ]
-
-    def held(self, totals: Sequence[Floats], sizes: Ints, context: Held) -> Held:
-        """Totals and the sets' final sizes, as held inputs."""
-        named = {f"the total of pool {place}": total for place, total in enumerate(totals)}
-        return {**context, **named, SIZE: sizes[:, None].astype(np.float64)}
-
-    def finish(self, totals: Sequence[Floats], sizes: Ints, context: Held) -> Floats:
-        """The scores for these totals and sizes."""
-        return evaluate(self._head, np.zeros((len(sizes), 1, 1)), self.held(totals, sizes, context))
-
-    @cached_property
-    def of_additions(self) -> Differentiable:
-        """The model as a function of the added elements alone, with the old ones' totals `held`.
-
-        A lowered network takes exponentials unshifted, and so few elements are cheap enough for float64.
-        """
-
-        def joined(pool: Node, old: Node, kind: str) -> Node:
-            new = make(ops.Pool("max" if kind == "max" else "sum"), *pool.inputs)
-            return make(ops.Binary("max" if kind == "max" else "add"), old, new)
-
-        return NetworkGradients(self._with_totals(self.whole, joined), self.classifies, np.float64)
-
-    @cached_property
-    def _head(self) -> SetNet:
-        return self._with_totals(self.scores, lambda pool, total, kind: total)
-
-    def _with_totals(self, net: SetNet, total_of: Callable[[Node, Node, str], Node]) -> SetNet:
-        size = Node(ops.Held(SIZE), (), 1, 0)
-        swaps = {node: size for node in net.nodes if isinstance(node.op, ops.Count)}
-        for place, (pool, kind) in enumerate(zip(self.scores.pools, self.kinds, strict=True)):
-            total = total_of(pool, Node(ops.Held(f"the total of pool {place}"), (), pool.width, 0), kind)
-            if kind == "mean":
-                total = make(ops.Binary("div"), total, make(ops.Select(np.zeros(pool.width, int)), size))
-            swaps[pool] = total
-        return net.rewrite(swaps=swaps)
-
-
 def rows_of(held: Held, which: Ints) -> Held:
     """The context of the sets `which`."""
     return {name: values[which] for name, values in held.items()}
-
-
-def _is_plain(pool: Node) -> bool:
-    return isinstance(pool.op, ops.Pool) and pool.op.kind in ("sum", "mean", "max")

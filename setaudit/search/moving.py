@@ -47,7 +47,7 @@ def pgd(search: Search, eps: float) -> None:
     thorough = suspect | (not search.guide.smooth)
     _query(search, eps, search.effort.queries, np.flatnonzero(thorough))
     _query(search, eps, search.effort.steps // 2, np.flatnonzero(~thorough))
-    if search.guide.gradients is not None and not search.domain.discrete:
+    if len(left) and progress.time_left() and search.guide.gradients and not search.domain.discrete:
         _compare(search, left, start, by_gradient, flat)
 
 
@@ -61,7 +61,8 @@ class _Climbs:
     def run(self) -> None:
         """A climb at the leading rival, one at each likely rival, then longer ones where little lacks."""
         search, goal, steps = self.search, self.search.goal, self.search.effort.steps
-        which = self._open()
+        if not len(which := self._open()):
+            return
         clean = search.stacked(which)
         self._aim(which).calibrate(clean, self.units)
         anywhere = not goal.output.classifies and goal.targets is None
@@ -166,6 +167,7 @@ class _Climbs:
         found = ascend(start, objective, rule, steps)
         order = np.lexsort([-found.record, which])
         best = order[np.unique(which[order], return_index=True)[1]]
+        best = best[found.record[best] > -np.inf]
         np.maximum.at(self.damage, which[best], search.offer(which[best], found.best[best]))
         return found.record
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -35,7 +36,10 @@ class Logbook:
     used: set[str] = field(default_factory=set)
     estimated: set[str] = field(default_factory=set)
     sets: Counter[str] = field(default_factory=Counter)
-    """How many sets were `checked`, broken `late`, `outdone`, `flat`, `unfinished`, or `left` unbroken."""
+    """How many sets were `checked`, broken `late` or `outdone`. Of those `left` unbroken, how many were
+    `flat` or `unguided`."""
+    unfinished: set[int] = field(default_factory=set)
+    """The ids of the unbroken sets whose search the time limit cut short."""
 
     @property
     def method(self) -> str:
@@ -49,15 +53,9 @@ class Logbook:
         """Why a stronger search might break more of the sets that are left."""
         sets, effort = self.sets, self.guide.effort
         checked, more = sets["checked"], "Raise --steps and --restarts, or rely on certificates."
-        unguided = bool(self.guide.failure) and not self.used & {"gradients", "greedy choice"}
         checks = [
             (
-                sets["unfinished"],
-                f"The time limit stopped the search on {counted(sets['unfinished'], 'set')}.",
-                "Allow more time, or attack fewer sets.",
-            ),
-            (
-                unguided,
+                sets["unguided"] and "greedy choice" not in self.used,
                 f"The search had only queries, as autograd failed on the model ({self.guide.failure}).",
                 "Export it to ONNX, or accept the weaker search with --search queries.",
             ),
@@ -79,11 +77,14 @@ class Logbook:
                 f"Give at least {_FEWEST_STEPS}.",
             ),
         ]
-        return tuple(
+        doubts = [
             Doubt(subject="search", text=text, remedy=remedy, withholds="pass")
             for failed, text, remedy in checks
             if failed and sets["left"]
-        )
+        ]
+        if cut := len(self.unfinished):
+            doubts.append(progress.unfinished(f"with {counted(cut, 'set')} not fully searched"))
+        return tuple(doubts)
 
 
 class Search:
@@ -152,10 +153,14 @@ class Search:
                 yield number, which
                 advance(1)
 
+    def in_time(self, which: Ints) -> Iterator[int]:
+        """The sets `which` one by one, until the time limit."""
+        return takewhile(lambda _: progress.time_left(), which.tolist())
+
     def by_size(self, which: Ints) -> Iterator[Ints]:
-        """The sets `which`, in groups of one size."""
+        """The sets `which`, in groups of one size, until the time limit."""
         sizes = self.clean.sizes[which]
-        return (which[sizes == size] for size in np.unique(sizes))
+        return (which[sizes == size] for size in self.in_time(np.unique(sizes)))
 
     def rivals(self, which: Ints, restart: int) -> Ints:
         """The class that this restart aims at in each set: first any, then each in turn."""
@@ -176,7 +181,9 @@ class Search:
 
     def result(self) -> Replay:
         """The best sets. A random model is run on them afresh."""
-        self.log.sets.update(left=len(self.unbroken), unfinished=len(self.unbroken) - len(self.open))
+        left, unguided = len(self.unbroken), bool(self.guide.failure) and self.guide.gradients is None
+        self.log.sets.update(left=left, unguided=left * unguided)
+        self.log.unfinished.update(self.clean.ids[np.setdiff1d(self.unbroken, self.open)].tolist())
         sets = self.clean.with_sets(self.best)
         return Replay(sets, self.verifier.run(sets) if self.runs > 1 else self.outputs, self.applied)
 
@@ -200,6 +207,8 @@ class Aim:
 
     def calibrate(self, points: Floats, units: Floats) -> None:
         """Make a blur of 1 stand for moves of length `units`: half of the whole set, half of each element."""
+        if not progress.time_left():
+            return
         count, rng, free = min(self._batch(points), len(points), 8), self.search.rng, units > 0
         steps = sum(random_steps((count, n, len(units)), free, rng) for n in (1, points.shape[1])) / 1.5
         self.gradients.calibrate(
@@ -216,11 +225,13 @@ class Aim:
         return slope._replace(going=~np.isin(self.which[rows], self.which[rows[~slope.going]]))
 
     def slope(self, points: Floats, rows: Ints, blur: float = 0.0, backwards: bool = True) -> Slope:
-        """In batches that fit. A row that has succeeded has an infinite value, and stops."""
+        """In batches that fit. A row stops at inf once it succeeds, and at -inf when time is up."""
         goal, step = self.search.goal, self._batch(points)
         values, gradients, going = np.zeros(len(rows)), np.zeros_like(points), np.zeros(len(rows), dtype=bool)
         runs = self.search.runs if self.shake is None or not backwards else RANDOM_RUNS
-        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+        stopped = np.full(len(rows), -np.inf)
+        for start in self.search.in_time(np.arange(0, len(rows), step)):
+            stopped[part := slice(start, start + step)] = np.inf
             chosen = rows[part]
             which, rivals = self.which[chosen], np.broadcast_to(self.rivals, self.which.shape)[chosen]
             for run in range(runs):
@@ -237,7 +248,7 @@ class Aim:
         self.search.log.used.add("gradients")
         self.search.log.estimated.update(self.gradients.estimated)
         count = runs if self.shake is None else 1
-        return Slope(np.where(going, values / count, np.inf), gradients / runs, going)
+        return Slope(np.where(going, values / count, stopped), gradients / runs, going)
 
     def _batch(self, points: Floats) -> int:
         return self.gradients.batch(points[0], rows_of(self.held, np.arange(1)))

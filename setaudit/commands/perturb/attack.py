@@ -4,9 +4,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.doubts import Doubt
@@ -37,6 +39,10 @@ class Attacker:
         """The checks that the row's search failed. Ask after its last chunk."""
         return self._logs[row].doubts if row in self._logs else ()
 
+    def unsearched(self, row: Row) -> int:
+        """On how many unbroken sets the time limit cut the row's search short. Ask after its last chunk."""
+        return len(self._logs[row].unfinished) if row in self._logs else 0
+
     def replays(self, row: Row, chunk: Chunk, smaller: Replay | None) -> Iterator[Replay]:
         """One replay for each draw. A search also starts from its result at a `smaller` budget."""
         verifier, attack = self.setting.verifier, row.attack
@@ -52,7 +58,7 @@ class Attacker:
         search = Search(
             verifier, chunk.sets, chunk.goal, row.budget, self._rng(row.name, chunk, 0), self._logs[row]
         )
-        for proposals in draws:
+        for proposals in takewhile(lambda _: progress.time_left(), draws):
             which = np.flatnonzero(search.possible)
             search.offer(which, [proposals[index] for index in which])
         if smaller is not None:

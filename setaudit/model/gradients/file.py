@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class FileGradients:
         """From what one set computes, and on a GPU from the memory that is free."""
         if len(points) not in self._batches:
             layout = self._layout(len(points))
-            with _guarded():
+            with _guarded(self.device):
                 self._run(points[None], held, tape := Tape(self._table))
             cpu = self.device == "cpu"
             room = _BATCH_VALUES if cpu else torch.cuda.mem_get_info(self.device)[0] // _BYTES_PER_VALUE
@@ -90,7 +90,7 @@ class FileGradients:
     def calibrate(self, points: Floats, nearby: Floats, held: Held) -> None:
         """Each call of a kernel has its own measure."""
         tapes = Tape(self._table), Tape(self._table)
-        with _guarded():
+        with _guarded(self.device):
             for sets, tape in zip((points, nearby), tapes, strict=True):
                 self._run(sets, held, tape)
         self._moves = tapes[0].moves(tapes[1])
@@ -98,7 +98,7 @@ class FileGradients:
     def forward(self, points: Floats, held: Held, blur: float = 0.0) -> Forward:
         """See `Differentiable.forward`. Raises `NoGradientError`, as the gradient that it returns may."""
         tape = Tape(self._table) if blur or self._needs_tape else None
-        with _guarded():
+        with _guarded(self.device):
             leaves, output = self._run(points, held, tape)
             outputs = self._rows(output, points)
             top, scores = self._behind(tape, output, outputs, points) if tape else (output, outputs)
@@ -109,7 +109,7 @@ class FileGradients:
 
         def gradient(weights: Floats) -> Floats:
             try:
-                with _guarded():
+                with _guarded(self.device):
                     return self._gradient(top, weights, leaves, points)
             except NoGradientError:
                 if self._copies:
@@ -212,9 +212,11 @@ class FileGradients:
 
 
 @contextmanager
-def _guarded() -> Iterator[None]:
+def _guarded(device: str) -> Iterator[None]:
+    """cuDNN is left out: it rounds to TF32, and has no gradient for a recurrent layer at inference."""
     try:
         with (
+            nullcontext() if device == "cpu" else torch.backends.cudnn.flags(enabled=False),
             torch.enable_grad(),
             torch.jit.optimized_execution(False),
             warnings.catch_warnings(action="ignore"),
