@@ -4,24 +4,36 @@ The bound is attained at one point of the relaxed network. Replaying that point 
 gradient in every slope, so no automatic differentiation is needed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.network.network import Node
 from setaudit.proofs.certify.region import Attempt, LinearBound, Region, StepSlopes, both_ends, end_rows
 from setaudit.proofs.certify.steps import Rectifier
 
-STEPS, RANGE_STEPS, PASSES = 20, 6, 2
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast the slopes are tuned."""
+
+    steps: int
+    rate: float
+    patience: int = 4
+    """A row is given up when its gain over this many steps, kept up to the end, would not reach its goal."""
+
+
+ROWS, RANGES = Schedule(20, 0.4), Schedule(6, 0.4)
+PASSES = 2
 RANGE_WORK = {"tight": 1e6, "exhaustive": np.inf}
 """Ranges are tuned too if the undecided units, times the numbers in the widest layer, are within this."""
-RATE, MOMENTUM = 0.4, 0.5
+MOMENTUM = 0.5
 LAST_SHARE = 0.1
 """The rate falls to this share of itself by the last step."""
-PATIENCE = 4
-"""A row is given up when its gain over this many steps, kept up to the end, would not reach its goal."""
 _NO_SLOPES = np.zeros(0)
 _RECOVERABLE = 0.1
 """Narrower ranges win back at most about this share of what the head's relaxations cost."""
@@ -45,71 +57,108 @@ class Offer:
             attempt.narrow(self.node, self.index, self.signs, self.slopes)
 
 
-def tighten(
-    attempt: Attempt, level: str = "tight", make: Callable[[Offer, Attempt], None] = Offer.make
-) -> None:
+Make = Callable[[Any, Attempt], None]
+"""Makes an offer, and may keep a record of it."""
+
+
+def make_offer(offer: Any, attempt: Attempt) -> None:
+    """Makes an offer and keeps no record."""
+    offer.make(attempt)
+
+
+def tighten(attempt: Attempt, level: str = "tight", make: Make = make_offer) -> None:
     """Offers slopes for the rows that are not proved, and narrower ranges for the head's undecided ReLUs."""
-    region = attempt.region
-    _raise_rows(attempt, make)
+    raise_rows(attempt, make)
     for _ in range(PASSES):
         short = ~(attempt.surplus > 0)
-        costs = _costs(region, attempt.output, attempt.rows[short]) if short.any() else {}
+        costs = head_costs(attempt, short)
         total = sum(cost.sum(axis=1) for cost in costs.values())
-        units = sum(np.count_nonzero(cost.any(axis=0)) for cost in costs.values())
-        if not 0 < units * _widest(region) <= RANGE_WORK[level] or np.any(
-            -attempt.surplus[short] > _RECOVERABLE * total
-        ):
+        if not _affordable(attempt, costs, level) or np.any(-attempt.surplus[short] > _RECOVERABLE * total):
             return
-        for node, cost in costs.items():
-            _narrow_input(attempt, make, node, np.flatnonzero(cost.any(axis=0)))
-        _raise_rows(attempt, make)
+        narrow_inputs(attempt, make, costs)
+        raise_rows(attempt, make)
+
+
+def maximise(attempt: Attempt, level: str = "tight", make: Make = make_offer) -> None:
+    """Raises the bound on every row as far as tuning can, whatever its limit."""
+    every = np.arange(len(attempt.rows))
+    if _affordable(attempt, costs := head_costs(attempt, every), level):
+        narrow_inputs(attempt, make, costs)
+    for which in batches(attempt.region, every):
+        slopes, _ = best_slopes(attempt.region, attempt.output, attempt.rows[which], np.inf, ROWS)
+        make(Offer(slopes, which), attempt)
+
+
+def _affordable(attempt: Attempt, costs: Mapping[Node, Floats], level: str) -> bool:
+    units = sum(np.count_nonzero(cost.any(axis=0)) for cost in costs.values())
+    return bool(0 < units * _widest(attempt.region) <= RANGE_WORK[level])
 
 
 def _widest(region: Region) -> int:
     return max(found.low.size for found in region.ranges.values())
 
 
-def _batches(region: Region, index: Ints) -> Iterator[Ints]:
+def batches(region: Region, index: Ints) -> Iterator[Ints]:
+    """`index` in pieces that fit in memory as rows of a bound, for as long as there is time."""
     size = max(1, _BATCH_VALUES // _widest(region))
-    return (index[start : start + size] for start in range(0, len(index), size))
+    for start in range(0, len(index), size):
+        if progress.time_left():
+            yield index[start : start + size]
 
 
-def _raise_rows(attempt: Attempt, make: Callable[[Offer, Attempt], None]) -> None:
+def raise_rows(attempt: Attempt, make: Make, schedule: Schedule = ROWS) -> None:
     """The worst rows go first. Once one misses its limit, the later ones are not worth tuning."""
     order = np.argsort(attempt.surplus, kind="stable")
-    for which in _batches(attempt.region, order[~(attempt.surplus[order] > 0)]):
+    for which in batches(attempt.region, order[~(attempt.surplus[order] > 0)]):
         rows, goals = attempt.rows[which], attempt.limits[which]
-        make(Offer(_best_slopes(attempt.region, attempt.output, rows, goals, STEPS), which), attempt)
+        make(Offer(best_slopes(attempt.region, attempt.output, rows, goals, schedule)[0], which), attempt)
         if not (attempt.surplus[which] > 0).all():
             return
 
 
-def _costs(region: Region, output: Node, rows: Floats) -> dict[Node, Floats]:
-    """For each ReLU of the head, how much each unit's relaxation can cost each row."""
-    passed = region.pull(output, rows, {}, region.pools).passed
+def head_costs(attempt: Attempt, which: Bools | Ints) -> dict[Node, Floats]:
+    """For each ReLU of the head, how much each unit's relaxation can cost each of these rows."""
+    region, rows = attempt.region, attempt.rows[which]
+    passed = region.pull(attempt.output, rows, {}, region.pools).passed if len(rows) else {}
     costs = {}
     for node in reversed(passed):
-        if isinstance(step := region.steps[node], Rectifier):
+        if isinstance(step := region.steps[node], Rectifier) and not node.order:
             costs[node] = np.abs(passed[node]) * step.gap
     return costs
 
 
-def _narrow_input(attempt: Attempt, make: Callable[[Offer, Attempt], None], node: Node, units: Ints) -> None:
-    region, (source,), (channels, signs) = attempt.region, node.inputs, both_ends(units)
-    for part in _batches(region, np.arange(len(channels))):
-        rows = end_rows(source, channels[part], signs[part])
-        slopes = _best_slopes(region, source, rows, np.full(len(part), np.inf), RANGE_STEPS)
-        make(Offer(slopes, channels[part], node, signs[part]), attempt)
+def narrow_inputs(
+    attempt: Attempt, make: Make, costs: Mapping[Node, Floats], schedule: Schedule = RANGES
+) -> None:
+    """Offers slopes for both ends of the input of each unit that has a cost, layer by layer."""
+    for node, cost in costs.items():
+        (source,), (channels, signs) = node.inputs, both_ends(np.flatnonzero(cost.any(axis=0)))
+        for part in batches(attempt.region, np.arange(len(channels))):
+            rows = end_rows(source, channels[part], signs[part])
+            slopes, _ = best_slopes(attempt.region, source, rows, np.inf, schedule)
+            make(Offer(slopes, channels[part], node, signs[part]), attempt)
 
 
-def _best_slopes(region: Region, node: Node, rows: Floats, goals: Floats, steps: int) -> StepSlopes:
-    """The slopes of the best lower bound on `rows @ value` that was seen. A row stops at its goal."""
+def best_slopes(
+    region: Region,
+    node: Node,
+    rows: Floats,
+    goals: Floats | float,
+    schedule: Schedule,
+    start: StepSlopes | None = None,
+    cases: Callable[[Ints], Region] | None = None,
+) -> tuple[dict[Node, Floats], Floats]:
+    """The slopes of the best lower bound on `rows @ value` that was seen, and that bound, unrounded.
+
+    A row stops at its goal. `cases` gives the region for some of the rows, if it differs from row to row.
+    """
     found = {one: step.start(len(rows)) for one, step in region.steps.items()}
-    slopes = {one: values for one, values in found.items() if values is not None}
+    slopes = {one: values for one, values in found.items() if values is not None} | dict(start or {})
     best = {one: list(values) for one, values in slopes.items()}
     moments = {one: np.zeros((2, *values.shape)) for one, values in slopes.items()}
     history, active = [np.full(len(rows), -np.inf)], np.arange(len(rows))
-    for turn in range(steps + 1):
+    for turn in range(schedule.steps + 1):
+        region = cases(active) if cases else region
         bound = region.pull(node, rows[active], slopes)
         least, attained = region.least_at_leaves(bound.leaves) if bound.leaves else (np.zeros(()), {})
         history.append(history[-1].copy())
@@ -117,22 +166,23 @@ def _best_slopes(region: Region, node: Node, rows: Floats, goals: Floats, steps:
         for at in np.flatnonzero((history[-1] > history[-2])[active]):
             for one, values in slopes.items():
                 best[one][active[at]] = values[at]
-        keep = _worth_tuning(history, goals, steps - turn)[active]
-        if not keep.any():
+        keep = _worth_tuning(history, goals, schedule.steps - turn, schedule.patience)[active]
+        if not keep.any() or not progress.time_left():
             break
+        rate = schedule.rate * LAST_SHARE ** (turn / schedule.steps)
         for one, gradient in _gradients(region, bound, slopes, attained).items():
-            slopes[one] = _turned(slopes[one], gradient, moments[one], turn / steps)
+            slopes[one] = _turned(slopes[one], gradient, moments[one], rate)
         if not keep.all():
             active = active[keep]
             slopes = {one: values[keep] for one, values in slopes.items()}
             moments = {one: moment[:, keep] for one, moment in moments.items()}
-    return {one: np.stack(values) for one, values in best.items() if one in bound.passed}
+    return {one: np.stack(values) for one, values in best.items() if one in bound.passed}, history[-1]
 
 
-def _worth_tuning(history: list[Floats], goal: Floats, remaining: int) -> Bools:
+def _worth_tuning(history: list[Floats], goal: Floats | float, remaining: int, patience: int) -> Bools:
     best = history[-1]
-    gain = best - history[max(0, len(history) - 1 - PATIENCE)]
-    within_reach = np.isinf(goal) | (best + gain * remaining / PATIENCE > goal)
+    gain = best - history[max(0, len(history) - 1 - patience)]
+    within_reach = np.isinf(goal) | (best + gain * remaining / patience > goal)
     return (best <= goal) & within_reach & (remaining > 0)
 
 
@@ -150,8 +200,8 @@ def _gradients(
     return gradients
 
 
-def _turned(slopes: Floats, gradient: Floats, moments: Floats, progress: float) -> Floats:
+def _turned(slopes: Floats, gradient: Floats, moments: Floats, rate: float) -> Floats:
     """One step of ascent, each entry scaled by the recent size of its own gradient."""
     moments[0] = MOMENTUM * moments[0] + gradient
     moments[1] = MOMENTUM * moments[1] + np.abs(gradient)
-    return np.clip(slopes + RATE * LAST_SHARE**progress * moments[0] / (moments[1] + 1e-300), 0, 1)
+    return np.clip(slopes + rate * moments[0] / (moments[1] + 1e-300), 0, 1)

@@ -38,7 +38,7 @@ def test_stored_slopes_prove_the_same_without_tuning(seed, tmp_path, monkeypatch
     limit = best_limit(surplus)
     tuned = surplus(limit, partial(written.record, "set", "tight"))
     written.write()
-    monkeypatch.delattr("setaudit.tuning.slopes._best_slopes")
+    monkeypatch.delattr("setaudit.tuning.slopes.best_slopes")
     read = SlopeFile(tmp_path / "slopes.zip")
     assert surplus(limit, partial(read.replay, "set")) == tuned > 0
     assert surplus(limit, partial(read.replay, "another set")) == surplus(limit) < 0

@@ -49,6 +49,7 @@ class Latents:
     """What the elements in some cells can hand to each pool."""
 
     def __init__(self, net: SetNet, cells: Grid, context: Propagation) -> None:
+        self.cells = cells
         nodes = net.before_pools or (net.input,)
         unknowns = 1 + (np.count_nonzero(cells.half_widths) + 16 if cells.half_widths.any() else 0)
         chunk = max(1, CHUNK_VALUES // (unknowns * max(node.width for node in nodes)))
@@ -65,7 +66,7 @@ class Latents:
         found = part.ranges[pool.inputs[0]]
         found = Interval(found.low.min(axis=0), found.high.max(axis=0))
         self.ranges[pool] = found.hull(self.ranges.get(pool, found))
-        if not _is_max(pool):
+        if not is_max(pool):
             self.forms.setdefault(pool, []).append(part.forms[pool.inputs[0]])
 
     def least(self, coefficients: Mapping[Node, Floats]) -> tuple[Floats, dict[Node, Floats]]:
@@ -96,7 +97,8 @@ def _relaxed(net: SetNet, cells: Grid, context: Propagation) -> RelaxedNetwork:
     return part
 
 
-def _is_max(pool: Node) -> bool:
+def is_max(pool: Node) -> bool:
+    """Whether the node is a max pool. The other core pools add up."""
     return isinstance(pool.op, ops.Pool) and pool.op.kind == "max"
 
 
@@ -117,51 +119,52 @@ class Edits(Region):
         context: Propagation,
     ) -> None:
         super().__init__(context, net.pools)
-        self._dropped, self._added, self._source = dropped, added, source
+        self.net, self.dropped, self.added, self.source = net, dropped, added, source
         own = _relaxed(net, Grid.at(points), context)
-        self._own = {pool: own.forms[pool.inputs[0]] for pool in self.pools}
+        self.own = {pool: own.forms[pool.inputs[0]] for pool in self.pools}
         for pool in self.pools:
             self.ranges[pool] = self._range_of(pool)
         self.relax_all(node for node in net.nodes if not node.order and node not in self.ranges)
 
-    def _weight(self, pool: Node) -> float:
+    def weight(self, pool: Node) -> float:
+        """What one element counts for in a sum or mean."""
         return 1 / self.context.size if getattr(pool.op, "kind", "") == "mean" else 1.0
 
     def _range_of(self, pool: Node) -> Interval:
-        own = self._own[pool].range
-        lowest = np.sort(own.low, axis=0)[: len(own.low) - self._dropped]
-        highest = np.sort(own.high, axis=0)[self._dropped :]
-        if self._source is not None:
-            new = self._source.ranges[pool].outwards(self.context.rounding)
-            copies = 1 if _is_max(pool) else self._added
+        own = self.own[pool].range
+        lowest = np.sort(own.low, axis=0)[: len(own.low) - self.dropped]
+        highest = np.sort(own.high, axis=0)[self.dropped :]
+        if self.source is not None:
+            new = self.source.ranges[pool].outwards(self.context.rounding)
+            copies = 1 if is_max(pool) else self.added
             lowest, highest = np.vstack([lowest, copies * new.low]), np.vstack([highest, copies * new.high])
-        if _is_max(pool):
+        if is_max(pool):
             return Interval(lowest.max(axis=0), highest.max(axis=0))
-        return Interval(self._weight(pool) * lowest.sum(axis=0), self._weight(pool) * highest.sum(axis=0))
+        return Interval(self.weight(pool) * lowest.sum(axis=0), self.weight(pool) * highest.sum(axis=0))
 
     def least_at_pools(self, coefficients: Mapping[Node, Floats]) -> Floats:
         return self.least_at_leaves(coefficients)[0]
 
     def least_at_leaves(self, coefficients: Mapping[Node, Floats]) -> tuple[Floats, dict[Node, Floats]]:
-        summed = {pool: rows for pool, rows in coefficients.items() if not _is_max(pool)}
+        summed = {pool: rows for pool, rows in coefficients.items() if not is_max(pool)}
         total, attained = self._least_of_sums(summed) if summed else (np.zeros(()), {})
         for pool, rows in coefficients.items():
-            if _is_max(pool):
+            if is_max(pool):
                 attained[pool] = np.where(rows > 0, self.ranges[pool].low, self.ranges[pool].high)
                 total = total + (rows * attained[pool]).sum(axis=1)
         return total, attained
 
     def _least_of_sums(self, coefficients: Mapping[Node, Floats]) -> tuple[Floats, dict[Node, Floats]]:
-        weighted = {pool: rows * self._weight(pool) for pool, rows in coefficients.items()}
-        own = [(rows, self._own[pool]) for pool, rows in weighted.items()]
+        weighted = {pool: rows * self.weight(pool) for pool, rows in coefficients.items()}
+        own = [(rows, self.own[pool]) for pool, rows in weighted.items()]
         scores = np.sum([rows @ form.centre.T - np.abs(rows) @ form.slack.T for rows, form in own], axis=0)
         kept = np.ones_like(scores)
-        if self._dropped:
-            np.put_along_axis(kept, np.argsort(scores, axis=1)[:, -self._dropped :], 0.0, axis=1)
+        if self.dropped:
+            np.put_along_axis(kept, np.argsort(scores, axis=1)[:, -self.dropped :], 0.0, axis=1)
         total = (kept * scores).sum(axis=1)
-        sums = {pool: kept @ self._own[pool].centre for pool in weighted}
-        if self._source is not None:
-            least, worst = self._source.least(weighted)
-            total = total + self._added * least
-            sums = {pool: sums[pool] + self._added * worst[pool] for pool in sums}
-        return total, {pool: values * self._weight(pool) for pool, values in sums.items()}
+        sums = {pool: kept @ self.own[pool].centre for pool in weighted}
+        if self.source is not None:
+            least, worst = self.source.least(weighted)
+            total = total + self.added * least
+            sums = {pool: sums[pool] + self.added * worst[pool] for pool in sums}
+        return total, {pool: values * self.weight(pool) for pool, values in sums.items()}

@@ -30,7 +30,7 @@ class Moves(Region):
 
     def __init__(self, net: SetNet, points: Floats, units: Floats, context: Propagation) -> None:
         super().__init__(context, net.pools)
-        self._input, self._points, self._units = net.input, points, units
+        self.net, self.points, self.units = net, points, units
         self._last = _affine_before_maximum(net)
         self._sides: dict[Node, tuple[_Side, _Side]] = {}
         self.start(net.input, points, {BALL: np.diag(units)[units > 0, None]})
@@ -42,11 +42,11 @@ class Moves(Region):
         return form.folded() if node in self._last else form
 
     def least_at_leaves(self, coefficients: Mapping[Node, Floats]) -> tuple[Floats, dict[Node, Floats]]:
-        pulled = coefficients[self._input]
-        scaled = pulled * self._units
+        pulled = coefficients[self.net.input]
+        scaled = pulled * self.units
         norms = np.linalg.norm(scaled, axis=-1, keepdims=True)
-        worst = self._points - self._units * scaled / np.where(norms > 0, norms, 1.0)
-        return dot(pulled, self._points) - norms.sum(axis=(1, 2)), {self._input: worst}
+        worst = self.points - self.units * scaled / np.where(norms > 0, norms, 1.0)
+        return dot(pulled, self.points) - norms.sum(axis=(1, 2)), {self.net.input: worst}
 
     def least_at_pools(self, coefficients: Mapping[Node, Floats]) -> Floats:
         """The better of the elements' zonotopes and the pools' plain ranges."""

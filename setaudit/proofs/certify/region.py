@@ -41,9 +41,11 @@ class RelaxedNetwork:
         self.steps: dict[Node, Relaxation] = {}
         self.forms: dict[Node, Zonotope] = {}
 
-    def start(self, node: Node, centres: Floats, blocks: Mapping[object, Floats]) -> None:
+    def start(
+        self, node: Node, centres: Floats, blocks: Mapping[object, Floats], slack: Floats | float = 0.0
+    ) -> None:
         """Says where the elements are."""
-        self.forms[node] = Zonotope.of(centres, blocks, 0.0, self.context.rounding)
+        self.forms[node] = Zonotope.of(centres, blocks, slack, self.context.rounding)
         self.ranges[node] = self.forms[node].range
 
     def visit(self, node: Node) -> None:
@@ -178,8 +180,11 @@ class Attempt:
     def offer(self, which: Ints, slopes: StepSlopes) -> None:
         """Bounds these rows with these slopes."""
         which = np.arange(len(self.rows))[which].reshape(-1)
-        found = self.region.full_bound(self.output, self.rows[which], slopes) - self.limits[which]
-        self.surplus[which] = np.maximum(self.surplus[which], _or_nothing(found))
+        self.raise_to(which, self.region.full_bound(self.output, self.rows[which], slopes))
+
+    def raise_to(self, which: Ints, least: Floats) -> None:
+        """Records lower bounds that a checker has proved for these rows. Tuning never calls this."""
+        self.surplus[which] = np.maximum(self.surplus[which], _or_nothing(least - self.limits[which]))
 
     def narrow(self, node: Node, channels: Ints, signs: Floats, slopes: StepSlopes) -> None:
         """Bounds these ends of the input of a pooled `node` with these slopes, and relaxes it again."""

@@ -2,20 +2,14 @@
 
 A proof bounds `sum(coefficients * value)` from below, for several rows of coefficients at once. Some steps
 have a family of relaxations, picked by their `slopes`: an array with the rows first. Any slopes in [0, 1]
-give a valid bound. Every step has four methods:
-
-- `pull` replaces the coefficients on its output by coefficients on each input, and a constant for each row.
-- `size` gives what the rounding errors of `pull` are in proportion to, for each unit of a coefficient.
-- `start` gives the default slopes, or None if it has none.
-- `replay` only serves tuning. From the inputs at which a bound is attained, it gives the relaxed output and
-  the bound's gradient in the slopes.
+give a valid bound.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +18,22 @@ from setaudit.network.interval import Interval
 
 RIVALS = 3
 """How many elements share the upper relaxation of one channel's maximum."""
+
+
+class Relaxation(Protocol):
+    """One step of a linear bound, from a node back to its inputs."""
+
+    def pull(self, coefficients: Floats, slopes: Floats | None, /) -> tuple[Sequence[Floats], Floats]:
+        """Replaces the coefficients on the output by those on each input, and a constant for each row."""
+
+    def size(self, *inputs: Interval) -> Floats:
+        """What the rounding errors of `pull` are in proportion to, for each unit of a coefficient."""
+
+    def start(self, rows: int, /) -> Floats | None:
+        """The default slopes, or None if there are none."""
+
+    def replay(self, *coefficients_slopes_and_inputs: Any, **unused: Any) -> tuple[Floats, Floats | None]:
+        """For tuning: the relaxed output where a bound is attained, and the gradient in the slopes."""
 
 
 class ChannelMap(ABC):
@@ -303,9 +313,6 @@ class Maximum:
         by_mix = np.maximum(coefficients, 0) * (second - first)
         by_level = np.minimum(coefficients, 0) * (1 - ((shares > 0) * rise / self.spans).sum(axis=1))
         return np.where(coefficients > 0, below, above), np.stack([by_mix, by_level * self.room], axis=1)
-
-
-Relaxation: TypeAlias = LinearStep | Rectifier | Maximum
 
 
 def _largest(values: Floats, count: int) -> Ints:
