@@ -16,7 +16,7 @@ from setaudit.search.verifier import Replay, Verifier
 from setaudit.threats.threat import Edit, Reorder, Threat, survivors
 
 _FAR = 1e30
-_SOFTNESS = 0.5
+_SOFTNESS = 0.1
 """The width of the smooth step that counts an element as wrong, as a share of a typical lead."""
 
 

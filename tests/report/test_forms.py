@@ -123,6 +123,7 @@ def test_json_is_strict(report_of):
         "limit": None,
         "value": None,
         "detail": NAME,
+        "conditions": [],
     }
     assert report["settings"]["pad-value"] == "nan"
 

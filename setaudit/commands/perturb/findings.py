@@ -16,6 +16,7 @@ _UNEVEN = 30
 """Features whose deviations differ by this factor need their own units."""
 
 _OUTLIERS = "Filter outlying elements before the model, or train with some added."
+_OTHER = "Train on sets that are changed in this way, or check that real inputs never are."
 _MOVES = "Train with noise of this size, or check that real inputs are more precise than this."
 _MISSING = "Train with elements dropped at random."
 _ADVICE = {
@@ -35,7 +36,7 @@ def findings(setting: Setting, result: PerturbResult) -> tuple[Finding, ...]:
     attacks = result.attacks
     return (
         *(_finding("problem", doubt.text, doubt.remedy) for doubt in result.doubts),
-        *_damage(attacks, result.randomness),
+        *_damage(result),
         *_not_finite(setting, attacks),
         *_incomplete(attacks),
         *_weak_searches(attacks),
@@ -81,7 +82,7 @@ def _in_words(attack: AttackResult) -> str:
         "pgd": f"Moving each element by at most {eps}",
         "add-worst": f"Adding {counted(count, 'well-placed element')}",
         "drop-worst": f"Dropping {counted(count, 'critical element')}",
-    }[attack.attack]
+    }.get(attack.attack, f"The attack {attack.name}")
 
 
 def _reading(setting: Setting) -> Iterator[Finding]:
@@ -115,7 +116,7 @@ def _gap(attacks: Sequence[AttackResult]) -> Iterator[Finding]:
     gaps = [
         (_survivors(one) - one.certified, one)
         for one in attacks
-        if one.searched and one.certified is not None
+        if one.searched and one.certified is not None and not one.finished_sets
     ]
     gap, attack = max(gaps, key=lambda pair: pair[0], default=(0.0, None))
     if attack and gap >= SEVERE:
@@ -133,11 +134,23 @@ def _survivors(attack: AttackResult) -> float:
 
 def _kind(attack: AttackResult) -> str:
     """Attacks of one kind share their remedy."""
-    return _ADVICE[attack.attack]
+    return _ADVICE.get(attack.attack, _OTHER)
 
 
-def _damage(attacks: Sequence[AttackResult], own: OwnRandomness | None) -> Iterator[Finding]:
+def _advice(attack: AttackResult, result: PerturbResult) -> str:
+    """A guard needs one class for each set, and is no help to a model that is certified already."""
+    certified = 2 * (attack.certified or 0.0) >= (attack.clean_accuracy or 1.0)
+    if attack.attack not in ("add", "add-worst") or result.task != "classification" or certified:
+        return _kind(attack)
+    return (
+        f"Run `setaudit harden MODEL DATA --count {attack.count} --save guarded.onnx` to wrap the model in a "
+        f"guard that provably survives {counted(attack.count or 1, 'planted element')}."
+    )
+
+
+def _damage(result: PerturbResult) -> Iterator[Finding]:
     """For each kind of change, the smallest budget that does severe harm, or else the most harmful one."""
+    attacks, own = result.attacks, result.randomness
     unprovoked = (own and own.flip_rate) or 0.0
 
     def broken(attack: AttackResult) -> float:
@@ -157,12 +170,14 @@ def _damage(attacks: Sequence[AttackResult], own: OwnRandomness | None) -> Itera
             effect += (
                 f" and takes accuracy from {percent(attack.clean_accuracy)} to {percent(attack.accuracy)}"
             )
+        if attack.finished_sets:
+            effect += f", on the {counted(len(attack.finished_sets), 'set')} that it had time for"
         if own:
             effect += f", where the model's own randomness changes {percent(unprovoked)}"
         yield _finding(
             "problem" if broken(attack) >= SEVERE else "warning",
             f"{_in_words(attack)}{f' in {attack.input}' * bool(attack.input)} {effect}.",
-            _ADVICE[attack.attack],
+            _advice(attack, result),
         )
 
 
@@ -186,7 +201,9 @@ def _not_finite(setting: Setting, attacks: Sequence[AttackResult]) -> Iterator[F
 def _incomplete(attacks: Sequence[AttackResult]) -> Iterator[Finding]:
     for attack in {one.attack: one for one in reversed(attacks) if one.status != "ran"}.values():
         text = f"{attack.name} could not run."
-        if attack.status == "partial":
+        if attack.finished_sets:
+            text = f"{attack.name} is unfinished."
+        elif attack.status == "partial":
             text = f"{attack.name} could not be applied to {counted(attack.untouched_sets, 'set')}."
         yield _finding("warning", text, attack.reason or "")
 
@@ -196,7 +213,9 @@ def _proved(attacks: Sequence[AttackResult]) -> Iterator[Finding]:
     useful = [
         one
         for one in attacks
-        if one.searched and 2 * (one.certified_accuracy or -1) >= (one.clean_accuracy or 0)
+        if one.searched
+        and not one.finished_sets
+        and 2 * (one.certified_accuracy or -1) >= (one.clean_accuracy or 0)
     ]
     if attack := most_damaging(useful):
         text = (

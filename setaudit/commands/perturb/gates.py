@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+from setaudit import progress
 from setaudit.commands.gates import Figure, Tracked, assuming
 from setaudit.commands.gates import judge as _judge
 from setaudit.commands.perturb.options import LIMITS, PerturbOptions
@@ -19,6 +21,7 @@ _NO_SIGNAL = "It needs scores for two classes, and DATA with labels of both."
 _NO_ELEMENTS = "The mIoU needs class scores for each element, and DATA with a label for each."
 _NO_TARGETS = "The error needs a regression output, and DATA with its targets."
 _BLIND = "No attack in this run looks at the model, so the worst case can be far worse."
+_TIE = 1e-12
 _WITHOUT_BOX = ("drop", "drop-worst", "duplicate", "shuffle")
 
 
@@ -51,17 +54,49 @@ def gate_of(result: PerturbResult, row: AttackResult, key: str, limit: float) ->
     figure = _certified(result, row, limit) if key == "min-certified" else _observed(result, row, key)
     if row.status == "skipped":
         figure = Figure(missing=f"{row.name} could not run. {row.reason}")
+    elif row.finished_sets and figure.evidence == "observed":
+        if figure.breach or _broken_already(result, row, key, limit):
+            doubts = (
+                replace(one, withholds="pass") if one == _late(result, row) else one for one in figure.doubts
+            )
+            figure = replace(figure, doubts=tuple(doubts))
     elif row.status == "partial" and figure.evidence == "observed":
         text = f"{row.name} could not be applied to {counted(row.untouched_sets, 'set')}."
         partial = Doubt(subject="coverage", text=text, remedy=row.reason or "", withholds="pass")
         figure = replace(figure, doubts=(*figure.doubts, partial))
-    gate = _judge(result, name, figure, limit, "at_least" if key.startswith("min-") else "at_most")
+    side: Any = "at_least" if key.startswith("min-") else "at_most"
+    gate = _judge(result, name, figure, limit, side)
     if gate.status == "fail" and key == "min-certified" and row.certificate_reason:
         return replace(gate, detail=f"{gate.detail} {row.certificate_reason}")
-    if gate.status == "unknown" and row.status == "ran" and row.doubts:
-        proved = _judge(result, name, _ceiling(result, row, key), limit)
+    if gate.status == "unknown" and (row.finished_sets or (row.status == "ran" and row.doubts)):
+        proved = _judge(result, name, _ceiling(result, row, key), limit, side)
         return proved if proved.status == "pass" else gate
     return gate
+
+
+def _late(result: PerturbResult, row: AttackResult) -> Doubt:
+    """A figure from a sample of the sets decides nothing about them all."""
+    done = progress.unfinished(f"after {len(row.finished_sets or ()):,} of {len(result.set_ids):,} sets")
+    return replace(done, withholds="both")
+
+
+def _broken_already(result: PerturbResult, row: AttackResult, key: str, limit: float) -> bool:
+    """Whether an unfinished row breaks the limit on all the sets, whatever happens to the others."""
+    share = len(row.finished_sets or ()) / len(result.set_ids)
+    if key == "max-output-change" and row.output_change:
+        return row.output_change.max > limit
+    if key == "max-flip-rate" and row.outcomes:
+        return share * (row.flip_rate or 0.0) > limit + _TIE
+    if not row.outcomes or row.accuracy is None or row.clean_accuracy is None or not result.clean_accuracy:
+        return False
+    # A search never puts a wrong set right, and a random change may.
+    others = result.clean_accuracy - share * row.clean_accuracy if row.searched else 1 - share
+    best = share * row.accuracy + others + _TIE
+    breaches = {
+        "max-accuracy-drop": result.clean_accuracy - best > limit,
+        "min-attacked-accuracy": best < limit,
+    }
+    return breaches.get(key, False)
 
 
 def tracked(result: PerturbResult) -> Iterator[Tracked]:
@@ -91,7 +126,9 @@ def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
     figures = {
         "max-flip-rate": ("flip rate", row.flip_rate, _NO_CLASSES, False),
         "max-accuracy-drop": ("accuracy drop", row.accuracy_drop, _NO_LABELS, True),
+        "min-attacked-accuracy": ("accuracy", row.accuracy, _NO_LABELS, True),
         "max-output-change": ("largest output change", largest, "", False),
+        "max-certified-change": ("", None, "No change is proved.", False),
         "max-error": ("root-mean-square error", row.error, _NO_TARGETS, True),
         "min-miou": ("mIoU", row.miou, _NO_ELEMENTS, True),
         "min-auc": ("AUC", row.auc, f"There is no AUC. {_NO_SIGNAL}", True),
@@ -126,7 +163,7 @@ def _attacked(
         value=value,
         missing=missing,
         conditions=(*[_BLIND] * result.only_blind, *result.caveats),
-        doubts=(*_guesses(result, row, labelled), *weak),
+        doubts=(*_guesses(result, row, labelled), *weak, *[_late(result, row)] * bool(row.finished_sets)),
         uses_labels=labelled,
     )
 
@@ -162,9 +199,15 @@ def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
     """The most that any attack within the row's budget could reach."""
     if key == "max-flip-rate" and row.certified is not None:
         return _proved(result, row, "share of the sets without a certificate", 1 - row.certified, False)
-    if key == "max-accuracy-drop" and row.certified_accuracy is not None and row.clean_accuracy is not None:
-        drop = round(row.clean_accuracy - row.certified_accuracy, 12)
+    if (
+        key == "max-accuracy-drop"
+        and row.certified_accuracy is not None
+        and result.clean_accuracy is not None
+    ):
+        drop = round(result.clean_accuracy - row.certified_accuracy, 12)
         return _proved(result, row, "largest accuracy drop that the certificates allow", drop, True)
+    if key == "min-attacked-accuracy":
+        return _proved(result, row, "certified accuracy", row.certified_accuracy, True)
     return Figure()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from setaudit.commands.symmetry.options import CoordinateOptions
 from setaudit.errors import InputError
 from setaudit.options.build import coerce, declared_options, suggestion
-from setaudit.options.common import DomainOptions, ModelOptions
+from setaudit.options.common import DomainOptions, ModelOptions, TimeOptions
 from setaudit.options.data import DataOptions
 from setaudit.options.declare import option
 
@@ -42,7 +42,7 @@ def _limit(help: str, metavar: str, **spec: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions):
+class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions, TimeOptions):
     """Options of `setaudit perturb`."""
 
     attack: tuple[str, ...] = option(
@@ -96,12 +96,14 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     )
     max_flip_rate: Limits = _limit("Fail if more predictions change.", "RATE", maximum=1)
     max_accuracy_drop: Limits = _limit("Fail if accuracy falls by more.", "RATE", maximum=1)
+    min_attacked_accuracy: Limits = _limit("Fail if accuracy under an attack is lower.", "RATE", maximum=1)
     max_output_change: Limits = _limit("Fail if any set's output moves further.", "NORM")
     min_certified: Limits = _limit("Fail if the proved accuracy is lower.", "RATE", maximum=1)
     min_miou: Limits = _limit("Fail if the mean intersection over union is lower.", "RATE", maximum=1)
     min_auc: Limits = _limit("Fail if the area under the ROC curve is lower.", "AUC", maximum=1)
     min_rejection: Limits = _limit("Fail if the background rejection is lower.", "FACTOR")
     max_error: Limits = _limit("Fail if the root-mean-square error is larger.", "ERROR")
+    max_certified_change: Limits = _limit("Fail unless no output can provably move further.", "NORM")
 
     def __post_init__(self) -> None:
         for key in LIMITS:
@@ -116,6 +118,11 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
         given = getattr(self, key.replace("-", "_"))
         given = given if isinstance(given, tuple) else (given,)  # TEMPORARY
         return dict(_named_limit(key, one) if isinstance(one, str) else ("", one) for one in given)
+
+    def gates_on(self, attack: str, budget: float | None) -> set[str]:
+        """The keys of the gates that limit this attack at this budget."""
+        names = {row_name(attack, budget), attack, ""}
+        return {key for key in LIMITS if names & {name.partition("@")[0] for name in self.limits(key)}}
 
     def frozen(self, dim: int) -> list[int]:
         """The features that `--freeze` names, for elements with `dim` of them."""

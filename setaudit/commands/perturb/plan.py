@@ -1,11 +1,13 @@
-"""The rows of a run: each attack at each of its budgets."""
+"""The rows of a run, each attack at each of its budgets, and how they share the time."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.commands.perturb.setting import Setting
 from setaudit.errors import InputError
 from setaudit.figures import rounded
@@ -17,6 +19,14 @@ from setaudit.threats.threat import Rigid, Threat
 DEFAULT_SHARE = 0.1
 """The default eps, as a share of a typical feature's standard deviation."""
 MAX_COUNT = 10_000
+SHORTER = "--sample N or --points N"
+"""The flags that make a run shorter."""
+_RUNS_PER_STEP = 3
+"""What a step of a search costs, in runs of the model."""
+_SAFETY = 4
+"""Work is sure to end in time if its estimate fits this often."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,28 @@ def plan(setting: Setting) -> list[Row]:
             budget = attack.budget(amount, setting.domain)
             rows.append(Row(name, attack, amount, budget, _obstacle(budget, setting)))
     return rows
+
+
+def estimate(setting: Setting, rows: Iterable[Row]) -> float:
+    """Roughly how many seconds these rows' attacks take."""
+    options, runs = setting.options, 0
+    for row in rows:
+        runs += options.repeats if row.attack.random else 1
+        runs += _RUNS_PER_STEP * options.steps * options.restarts if row.attack.search else 0
+    return runs * setting.seconds
+
+
+def is_tight(seconds: float) -> bool:
+    """Whether work with this estimate might not end within the time limit."""
+    return _SAFETY * seconds > progress.time_left()
+
+
+def turns(jobs: Iterable[T], gated: Callable[[T], object] = lambda job: False) -> Iterator[tuple[T, float]]:
+    """Each job with its share of the time that is then left. Under a limit, gated ones go first."""
+    ranked = [(progress.time_left() < np.inf and bool(gated(job)), job) for job in jobs]
+    for rank in (True, False):
+        peers = [job for first, job in ranked if first == rank]
+        yield from ((job, 1 / (len(peers) - index)) for index, job in enumerate(peers))
 
 
 def _amounts(name: str, attack: Attack, setting: Setting) -> list[Any]:

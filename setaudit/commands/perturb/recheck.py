@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from setaudit import progress
+from setaudit.arrays import Ints
 from setaudit.commands.perturb import summary
 from setaudit.commands.perturb.attack import Attacker
-from setaudit.commands.perturb.certificates import Certificates, Certified
+from setaudit.commands.perturb.certificates import Certificates
 from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.measure import attack_sets, new_tally
 from setaudit.commands.perturb.options import PerturbOptions, row_name
 from setaudit.commands.perturb.plan import Row, plan
 from setaudit.commands.perturb.result import OUTCOMES
@@ -21,11 +23,11 @@ from setaudit.commands.perturb.run import (
     other_settings,
     set_results,
     setting_for,
-    tallies_for,
 )
 from setaudit.commands.perturb.segments import ElementSetting, ElementTally, element_figures
 from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
+from setaudit.commands.perturb.tally import WithinClass
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection
@@ -68,6 +70,8 @@ def recheck_perturb(session: Session, report: Stored, sets: SetCollection) -> li
         (None, setting_for(session, sets, options)),
         *other_settings(session, sets.origin.path, options),
     ]
+    if report.get("set_ids"):  # a time limit may have left a sample
+        settings = [(name, setting.sample(len(report["set_ids"]))) for name, setting in settings]
     plans = [plan(setting) for _, setting in settings]
     stated = [(one.get("input"), one["attack"], one["eps"], one["count"]) for one in report["attacks"]]
     planned = [
@@ -138,7 +142,7 @@ class _Claims:
             yield f"The attack is stated to have run, but it cannot. {row.obstacle}"
         if stored["status"] == "ran" and not setting.verifier.can_run(setting.sets, row.budget).all():
             yield "The attack is stated to have run on every set, but it cannot."
-        blank = summary.skipped(setting, row, "", None)
+        blank = summary.skipped(self._part(stored), row, "", None)
         if stored["status"] == "skipped":
             yield from _mismatches(
                 stored, plain(blank, ["method", "reason", "allowance_reason", "certificate_reason"])
@@ -164,9 +168,31 @@ class _Claims:
             yield "The stated method is not that of the attack."
         if ran and (stored["status"] == "partial") != bool(stored["untouched_sets"]):
             yield "The status does not fit the number of untouched sets."
+        if stored.get("finished_sets") and len(stored["finished_sets"]) + stored["untouched_sets"] < len(
+            self.positions
+        ):
+            yield "The finished and the untouched sets do not add up."
 
-    def _tally(self, row: Row) -> Any:
-        return tallies_for(self.setting, self.attacker, [row], self.constants)[row]
+    def _finished(self, stored: Stored) -> Ints:
+        """The positions of the sets that the row's observed figures are about."""
+        return np.flatnonzero(
+            np.isin(self.setting.sets.ids, stored.get("finished_sets") or self.setting.sets.ids)
+        )
+
+    def _part(self, stored: Stored) -> Any:
+        if not stored.get("finished_sets"):
+            return self.setting
+        _ = self.setting.reading  # the output's meaning is decided on all the sets
+        return self.setting.part(self._finished(stored))
+
+    def _tally(self, row: Row, stored: Stored) -> Any:
+        """The attack, run again as far as it went."""
+        setting, finished = self.setting, self._finished(stored)
+        tally = new_tally(setting, row, self.attacker, self.constants, WithinClass(setting))
+        tally.shuffled = stored.get("shuffled", False)
+        pieces = (one for one in setting.pieces(tally.shuffled) if np.isin(one, finished).any())
+        attack_sets(self.attacker, [tally], map(setting.chunk, pieces))
+        return tally.part(finished) if stored.get("finished_sets") else tally
 
     def _replay(self, row: Row, example: Stored) -> Iterator[str]:
         setting, name = self.setting, f"The counterexample for set {example['set']}"
@@ -196,10 +222,11 @@ class _ElementClaims(_Claims):
         yield from _mismatches(stored, {**dict.fromkeys(proofs), "certified_sets": (), "allowances": ()})
         figures = dict.fromkeys(("accuracy", "accuracy_drop", "clean_miou", "miou", "population_interval"))
         if stored["class_counts"]:
-            figures = element_figures(self.setting, np.array(stored["class_counts"]))
+            figures = element_figures(self._part(stored), np.array(stored["class_counts"]))
         yield from _mismatches(stored, figures, 1e-12)
         if self.can_rerun(row, stored):
-            found = self._tally(row).summarise(self.attacker.method(row))
+            found = self._tally(row, stored).summarise(self.attacker.method(row))
+            found = summary.cut_short(found, self.setting, self._finished(stored))
             names = ("status", "untouched_sets", "accuracy", "miou", "flip_rate", "non_finite_rate")
             yield from _mismatches(stored, {name: getattr(found, name) for name in names}, _TIES)
 
@@ -236,7 +263,7 @@ class _SetClaims(_Claims):
 
     def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
         yield from super().of_attack(row, stored)
-        yield from _arithmetic(stored, len(self.setting.sets))
+        yield from _arithmetic(stored, len(self._finished(stored)))
         if self.current and stored["status"] != "skipped":
             yield from self._of_outcomes(row, stored)
             yield from self._of_grades(stored)
@@ -256,7 +283,7 @@ class _SetClaims(_Claims):
         yield from _mismatches(self.report, {"certified_radius": summary.summary_of(np.array(radii))})
 
     def _of_outcomes(self, row: Row, stored: Stored) -> Iterator[str]:
-        setting, outcomes = self.setting, stored["outcomes"]
+        setting, outcomes = self._part(stored), stored["outcomes"]
         if not setting.output.classifies:
             yield from _mismatches(stored, {"outcomes": (), "flip_rate": None, "accuracy": None})
             return
@@ -268,7 +295,7 @@ class _SetClaims(_Claims):
             return
         certified = np.isin(setting.sets.ids, stored["certified_sets"]) if stored["certificate"] else None
         yield from _mismatches(stored, summary.rates(setting, row, outcomes, certified))
-        pairs = zip(self.positions, zip(*outcomes, strict=True), strict=True)
+        pairs = zip(setting.sets.ids.tolist(), zip(*outcomes, strict=True), strict=True)
         broken = {one for one, marks in pairs if "x" in marks}
         if not {one["set"] for one in (*stored["fragile"], *stored["counterexamples"])} <= broken:
             yield "A set is listed as broken, and its outcome says otherwise."
@@ -277,7 +304,8 @@ class _SetClaims(_Claims):
 
     def _of_grades(self, stored: Stored) -> Iterator[str]:
         """The clean measures are worked out again, and the attacked ones must agree with each other."""
-        found = plain(summary.grades(self.setting, self.setting.outputs[None]))
+        setting = self._part(stored)
+        found = plain(summary.grades(setting, setting.outputs[None]))
         clean = {
             name: found.get(name) for name in stored if name.startswith("clean_") and name != "clean_accuracy"
         }
@@ -295,8 +323,9 @@ class _SetClaims(_Claims):
                 yield "The AUC does not fit the accuracy on each class."
 
     def _rerun(self, row: Row, stored: Stored) -> Iterator[str]:
-        setting, tally = self.setting, self._tally(row)
-        found = summary.summarise(tally, self.attacker.method(row), Certified(), self.constants)
+        setting, tally = self.setting, self._tally(row, stored)
+        found = summary.summarise(tally, self.attacker.method(row), None, self.constants)
+        found = summary.cut_short(found, setting, self._finished(stored))
         if setting.output.classifies and found.outcomes:
             differing = np.array([list(one) for one in found.outcomes]) != [*map(list, stored["outcomes"])]
             if np.any(differing & ~(np.abs(tally.damage) <= self._slack)):
@@ -331,7 +360,8 @@ class _SetClaims(_Claims):
         return one in self.positions and self.certificates.holds(self.positions[one], threat)
 
     def _of_allowances(self, row: Row, stored: Stored) -> Iterator[str]:
-        sizes = self.setting.sets.sizes[self.setting.verifier.can_run(self.setting.sets, row.budget)]
+        sets = self._part(stored).sets
+        sizes = sets.sizes[self.setting.verifier.can_run(sets, row.budget)]
         for stated in stored["allowances"]:
             found = [
                 self.constants.between(size, row.budget.size_after(size)) for size in set(sizes.tolist())
@@ -343,13 +373,13 @@ class _SetClaims(_Claims):
             yield unproved(f"The change that {stated['metric']} allows", stated["change"]["max"], product)
         if (allowed := stored["allowed_change"]) and stored["output_change"]:
             if isinstance(row.budget, Move) and not row.budget.uncertified:
-                yield unproved("The allowed change", allowed["max"], self._allowed(row.budget))
+                yield unproved("The allowed change", allowed["max"], self._allowed(sets, row.budget))
             if allowed["max"] + self._slack / 2 < _largest_listed(stored):
                 yield "The allowed change is below that of a listed set."
 
-    def _allowed(self, threat: Move) -> float:
+    def _allowed(self, sets: SetCollection, threat: Move) -> float:
         """The largest over the sizes of the least change that any metric allows."""
-        sets, largest = self.setting.sets, 0.0
+        largest = 0.0
         for size, position in zip(*np.unique(sets.sizes, return_index=True), strict=True):
             reach = threat.reach(sets[position], self.setting.domain)
             proofs = self.constants.between(int(size), int(size)).values()
@@ -402,7 +432,7 @@ def _arithmetic(row: Stored, total: int) -> Iterator[str]:
     )
     if (flip_rate or 0.0) + _SAME < (row["broken_rate"] or 0.0) * clean:
         yield "The flip rate is too low for the share of sets that were broken."
-    if (row["certified_accuracy"] or 0.0) > accuracy + _SAME:
+    if (row["certified_accuracy"] or 0.0) > accuracy + _SAME and not row.get("finished_sets"):
         yield "The certified accuracy is above the attacked accuracy."
 
 

@@ -1,11 +1,12 @@
 """The result of `perturb`. Sets are named by their index as stored in the data file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from setaudit.commands.perturb.options import row_name
 from setaudit.doubts import Doubt
-from setaudit.report.results import Result, Rows
+from setaudit.report.results import Result, Rows, unreported
 
 Span = tuple[float, float]
 
@@ -107,7 +108,8 @@ class AttackResult:
     angle: float | None = None
     """The largest rotation in degrees, if one was stated."""
     status: Literal["ran", "partial", "skipped"]
-    """`partial`: the attack could not be applied to some sets, which count as unchanged."""
+    """`partial`: the attack could not be applied to some sets, which count as unchanged, or the time limit
+    cut it short."""
     reason: str | None = None
     method: str
     reliable: bool | None = None
@@ -116,6 +118,10 @@ class AttackResult:
     """Why the search is not reliable."""
     repeats: int = 1
     untouched_sets: int = 0
+    finished_sets: tuple[int, ...] | None = None
+    """If the time limit cut the attack short, the sets that its observed figures are about."""
+    shuffled: bool = False
+    """Time was short, so the sets were taken a few at a time in a random order."""
     clean_accuracy: float | None
     accuracy: float | None = None
     accuracy_interval: Span | None = None
@@ -129,7 +135,7 @@ class AttackResult:
     """The share of the correctly classified sets that the attack made wrong."""
     non_finite_rate: float | None = None
     outcomes: tuple[str, ...] = ()
-    """For each draw, a character of `OUTCOMES` for each set of the result's `set_ids`."""
+    """For each draw, a character of `OUTCOMES` for each of `finished_sets`, or of the result's `set_ids`."""
     set_accuracies: tuple[float, ...] = ()
     """For a segmenter, in place of `outcomes`: the share of each set's elements that are right."""
     class_counts: tuple[tuple[tuple[int, ...], ...], ...] = ()
@@ -172,6 +178,8 @@ class AttackResult:
     class_distances: tuple[ClassDistance, ...] = ()
     fragile: tuple[FragileSet, ...] = ()
     counterexamples: tuple[Counterexample, ...] = ()
+    by_set: Mapping[str, Any] = unreported()
+    """The arrays behind the figures, with an entry for each set, from which `init` sets its margins."""
 
     @property
     def name(self) -> str:
@@ -274,4 +282,4 @@ class PerturbResult(Result):
         """For each set, the share of the attack's draws after which it is right, if that is known."""
         columns = zip(*attack.outcomes, strict=True)
         shares = [sum(mark in ".+" for mark in marks) / len(marks) for marks in columns]
-        return dict(zip(self.set_ids, shares or attack.set_accuracies, strict=False))
+        return dict(zip(attack.finished_sets or self.set_ids, shares or attack.set_accuracies, strict=False))

@@ -1,20 +1,20 @@
 """The `perturb` command."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from setaudit import progress
-from setaudit.arrays import Bools, Floats
-from setaudit.commands.perturb.attack import Attacker
-from setaudit.commands.perturb.certificates import Certificates, Certified
-from setaudit.commands.perturb.constants import Constants
+from setaudit.arrays import Floats
 from setaudit.commands.perturb.findings import findings, most_damaging
 from setaudit.commands.perturb.gates import gates_of
+from setaudit.commands.perturb.measure import Measurement
 from setaudit.commands.perturb.options import LIMITS, Limits, PerturbOptions
-from setaudit.commands.perturb.plan import Row, plan
+from setaudit.commands.perturb.plan import SHORTER, Row, estimate, turns
 from setaudit.commands.perturb.result import (
     AttackResult,
     DiscreteFeature,
@@ -24,28 +24,28 @@ from setaudit.commands.perturb.result import (
     SetResult,
 )
 from setaudit.commands.perturb.segments import ElementSetting, ElementTally
-from setaudit.commands.perturb.setting import Chunk, Setting
+from setaudit.commands.perturb.setting import Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
-from setaudit.commands.perturb.summary import skipped, summarise, summary_of
-from setaudit.commands.perturb.tally import Tally, WithinClass
+from setaudit.commands.perturb.summary import summary_of
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.data.save import save_sets
-from setaudit.errors import InputError, InternalError
+from setaudit.errors import InputError
 from setaudit.files import spares_inputs, will_write
 from setaudit.options.build import build_options
+from setaudit.options.common import timed
 from setaudit.search.catalogue import CATALOGUE
-from setaudit.search.goal import Goal
-from setaudit.search.verifier import Replay
-from setaudit.threats.threat import Move, Threat
+from setaudit.threats.threat import Move
 
 _ASSUMPTIONS = (
     "Proofs are about these sets only, and inputs as the model receives them, after rounding to its type.",
     "They hold in real arithmetic. A certified margin also exceeds an estimate of the runtime's rounding.",
 )
-_OVERFLOW = "The runtime overflows where real arithmetic does not, so proofs do not carry over to it."
+_CLEAN_SHARE, _CLEAN_SECONDS = 0.2, 0.5
+"""Under a time limit, running the model on the clean sets may take this share of it, or else this long."""
 
 
+@timed
 @spares_inputs
 def perturb(model: ModelSource, data: DataSource, **options: Any) -> PerturbResult:
     """Add, move and drop elements, and report what that does to the model's predictions.
@@ -64,12 +64,34 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
         raise InputError(f"--save {options.save}: the sets are written as an .npz file. Give such a name.")
     with will_write({"slopes": options.slopes}):
         sets = session.sets(data, options)
-    setting = setting_for(session, sets, options)
-    figures, tallies = _measure(setting)
-    figures["saved"] = _save(setting, figures["attacks"], tallies)
-    for name, other in other_settings(session, data, options):
-        figures["attacks"] += tuple(replace(row, input=name) for row in _measure(other)[0]["attacks"])
-    result = PerturbResult(**figures, **before_attacks(setting), **session.header(options, sets))
+    setting = _within_reach(setting_for(session, sets, options))
+    measured = {None: Measurement(setting)} | {
+        name: Measurement(other.sample(len(setting.sets)))
+        for name, other in other_settings(session, data, options)
+    }
+    first = measured[None]
+    progress.expect(
+        "Attacking", sum(estimate(one.setting, one.runnable) for one in measured.values()), SHORTER
+    )
+    jobs = [
+        (gated, partial(one.carry_out, rows)) for one in measured.values() for gated, rows in one.groups()
+    ]
+    for (_, job), share in turns(jobs, lambda job: job[0]):
+        with progress.time_share(share):
+            job()
+    attacks = tuple(replace(row, input=name) for name, one in measured.items() for row in one.results())
+    radii, own = first.radii, attacks[: len(first.rows)]
+    proves = radii is not None or any(row.allowed_change or row.certificate for row in own)
+    result = PerturbResult(
+        attacks=attacks,
+        certified_radius=None if radii is None else summary_of(radii[setting.right]),
+        sets=set_results(setting, radii),
+        assumptions=assumptions(setting) if proves else (),
+        randomness=_randomness(setting),
+        saved=_save(first, own),
+        **before_attacks(setting),
+        **session.header(options, sets),
+    )
     return replace(
         result,
         gates=gates_of(result, options),
@@ -103,133 +125,12 @@ def other_settings(
         yield other.model.signature.anchor.name, setting_for(other, sets, own)
 
 
-def _measure(setting: Setting) -> tuple[dict[str, Any], list[Any]]:
-    """The result's fields that the attacks and certificates fill in, and the tally of each row."""
-    rows, attacker = plan(setting), Attacker(setting)
-    constants = Constants(setting, rows)
-    tallies = tallies_for(setting, attacker, [row for row in rows if not row.obstacle], constants)
-    figures: dict[str, Any] = {}
-    if isinstance(setting, ElementSetting):
-        measured = {row: tally.summarise(attacker.method(row)) for row, tally in tallies.items()}
-    else:
-        _confront(setting, tallies.values())
-        constants = Constants(setting, rows) if setting.model.unprovable else constants
-        certificates = Certificates(setting, constants, rows)
-        proofs, measured = _certify(setting, certificates, list(tallies.values())), {}
-        for row, tally in tallies.items():
-            proved = proofs.get(row.budget) or Certified(reason=row.budget.uncertified)
-            measured[row] = summarise(tally, attacker.method(row), proved, constants)
-        if certificates.slopes:
-            certificates.slopes.write()
-        radii = certificates.radii if certificates.has_radii else None
-        proves = radii is not None or any(one.allowed_change or one.certificate for one in measured.values())
-        figures = {
-            "certified_radius": None if radii is None else summary_of(radii[setting.right]),
-            "sets": set_results(setting, radii),
-            "assumptions": assumptions(setting) if proves else (),
-        }
-    for row, result in measured.items():
-        if row.attack.search and result.status != "skipped":
-            doubts = tuple(map(str, attacker.doubts(row)))
-            measured[row] = replace(result, reliable=not doubts, doubts=doubts)
-    attacks = (measured.get(row) or skipped(setting, row, attacker.method(row), row.obstacle) for row in rows)
-    figures |= {"attacks": tuple(attacks), "randomness": _randomness(setting)}
-    return figures, [tallies.get(row) for row in rows]
-
-
-def tallies_for(
-    setting: Setting, attacker: Attacker, rows: list[Row], constants: Constants
-) -> dict[Row, Any]:
-    """Carry out the rows' attacks, chunk by chunk."""
-    tallies: dict[Row, Any]
-    if isinstance(setting, ElementSetting):
-        tallies = {row: ElementTally(setting, row, attacker.draws(row)) for row in rows}
-    else:
-        classes = WithinClass(setting)
-        tallies = {row: Tally(setting, row, attacker.draws(row), constants, classes) for row in rows}
-    with progress.task("Attacking", sum(tally.applied.size for tally in tallies.values())) as advance:
-        for chunk in setting.chunks():
-            last: dict[tuple[str, bool], Replay] = {}
-            for row, tally in tallies.items():
-                for draw, replay in enumerate(attacker.replays(row, chunk, last.get((row.name, False)))):
-                    last[row.name, False] = replay
-                    if row.attack.search and setting.reading.targets is not None:
-                        last[row.name, True] = _also_for_error(
-                            attacker, tally, chunk, replay, last.get((row.name, True))
-                        )
-                    else:
-                        tally.record(draw, chunk, replay)
-                    advance(len(chunk.sets))
-    return tallies
-
-
-def _also_for_error(
-    attacker: Attacker, tally: Tally, chunk: Chunk, moved: Replay, smaller: Replay | None
-) -> Replay:
-    """The change that moves an output furthest may lower its error, so a second search aims at that."""
-    targets = np.asarray(tally.setting.reading.targets)[chunk.positions]
-    goal = replace(chunk.goal, targets=np.where(np.isfinite(targets), targets, chunk.goal.clean))
-    (astray,) = attacker.replays(tally.row, replace(chunk, goal=goal), smaller)
-    tally.record(0, chunk, _worse(chunk.goal, moved, astray))
-    tally.grade(0, chunk, astray := _worse(goal, moved, astray))
-    return astray
-
-
-def _worse(goal: Goal, first: Replay, second: Replay) -> Replay:
-    """For each set, the replay that does more damage."""
-    which = np.arange(len(first.sets))
-    damage = [np.where(one.applied, goal.damage(one.outputs, which), -np.inf) for one in (first, second)]
-    later = damage[1] > damage[0]
-    sets = first.sets.with_sets((second if later[index] else first).sets[index] for index in which.tolist())
-    return Replay(sets, np.where(later[:, None], second.outputs, first.outputs), first.applied | later)
-
-
-def _confront(setting: Setting, tallies: Iterable[Tally]) -> None:
-    """Withdraw the proofs if the network that they are about misreads one of the worst attacked sets."""
-    worst = [(position, after) for tally in tallies for position, (_, after) in tally.examples.items()]
-    if worst and setting.model.exact:
-        positions, attacked = zip(*worst, strict=True)
-        sets = setting.sets.take(positions).with_sets(attacked)
-        vocabulary = setting.domain.vocabulary if setting.domain.discrete else None
-        setting.session.confront(vocabulary.encode(sets) if vocabulary else sets)
-        setting.model = setting.session.model
-
-
-def _certify(setting: Setting, certificates: Certificates, tallies: list[Tally]) -> dict[Threat, Certified]:
-    """Larger radii go first, since what they prove holds for the smaller ones."""
-    threats = list(dict.fromkeys(tally.row.budget for tally in tallies if not tally.row.budget.uncertified))
-    radii = [threat.radius for threat in threats if isinstance(threat, Move) and threat.radius]
-    asked = setting.options.certify != "auto" or "pgd" in setting.options.attack
-    certificates.find_radii(min(radii) if radii and asked else None)
-    certified = {}
-    for threat in sorted(threats, key=lambda one: -one.radius if isinstance(one, Move) else 0):
-        covered = [tally for tally in tallies if _covers(threat, tally.row)]
-        broken = np.any([tally.broken for tally in covered], axis=0)
-        certified[threat] = certificates.certify(threat, broken)
-        if _overflowed(certified[threat], covered):
-            certificates.has_radii = False
-            return dict.fromkeys(threats, Certified(reason=_OVERFLOW))
-        _check(setting, certified[threat], broken, threat)
-    return certified
-
-
-def _covers(threat: Threat, row: Row) -> bool:
-    if isinstance(threat, Move) and isinstance(row.budget, Move):
-        return row.budget.radius <= threat.radius
-    return row.budget == threat
-
-
-def _overflowed(certified: Certified, tallies: list[Tally]) -> bool:
-    safe = certified.sets
-    return safe is not None and any(np.isinf(tally.change[:, safe]).any() for tally in tallies)
-
-
-def _check(setting: Setting, certified: Certified, broken: Bools, threat: Threat) -> None:
-    if certified.sets is not None and (both := np.flatnonzero(certified.sets & broken)).size:
-        raise InternalError(
-            f"Set {setting.sets.ids[both[0]]} is certified against {threat}, and an attack within that "
-            "budget changed its prediction. Do not rely on the certificates for this model."
-        )
+def _within_reach(setting: Setting) -> Setting:
+    """A fair sample of the sets, if the time limit is too short to run the model on all of them."""
+    allowed = max(_CLEAN_SHARE * progress.time_left(), _CLEAN_SECONDS)
+    if allowed == math.inf or setting.seconds <= allowed:
+        return setting
+    return setting.sample(math.ceil(len(setting.sets) * allowed / setting.seconds))
 
 
 def _as_stored(limits: Limits) -> Any:
@@ -281,7 +182,7 @@ def assumptions(setting: Setting) -> tuple[str, ...]:
 
 def set_results(setting: Setting, radii: Floats | None) -> tuple[SetResult, ...]:
     """The prediction and margin of each set with a finite output."""
-    if not setting.output.classifies:
+    if not setting.output.classifies or setting.output.per == "element":
         return ()
     ranked = np.sort(setting.output.scores(setting.outputs), axis=1)
     return tuple(
@@ -297,7 +198,7 @@ def set_results(setting: Setting, radii: Floats | None) -> tuple[SetResult, ...]
 
 
 def _randomness(setting: Setting) -> OwnRandomness | None:
-    if not setting.is_random:
+    if not setting.is_random or not progress.time_left():
         return None
     if isinstance(setting, ElementSetting):
         row = Row("shuffle", CATALOGUE["shuffle"], None, Move(0.0), None)
@@ -316,12 +217,15 @@ def _randomness(setting: Setting) -> OwnRandomness | None:
     )
 
 
-def _save(setting: Setting, attacks: Sequence[AttackResult], tallies: list[Any]) -> Saved | None:
+def _save(measured: Measurement, attacks: Sequence[AttackResult]) -> Saved | None:
+    setting = measured.setting
     if (path := setting.options.save) is None:
         return None
     if (attack := most_damaging(attacks)) is None:
+        if not progress.time_left():
+            return None
         raise InputError(f"--save {path}: no attack could run. {attacks[0].reason}")
-    sets, accuracy, flip_rate = tallies[attacks.index(attack)].saved()
+    sets, accuracy, flip_rate = measured.finished(measured.rows[attacks.index(attack)]).saved()
     vocabulary = setting.domain.vocabulary
     encoded = replace(vocabulary.encode(sets), element_labels=sets.element_labels) if vocabulary else sets
     save_sets(path, encoded)

@@ -1,8 +1,9 @@
 """`perturb` on a segmenter: every figure counts the original elements that remain after an attack."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,11 +83,20 @@ class ElementSetting(Setting):
         return np.ones(len(self.sets), dtype=bool)
 
     @cached_property
-    def clean_counts(self) -> Ints:
-        """The `class_counts` before any attack."""
-        return np.sum(
-            [self.counts(chunk.sets.element_labels, chunk.values) for chunk in self.chunks()], axis=0
+    def counts_by_set(self) -> Ints:
+        """Each set's `class_counts` before any attack."""
+        return np.stack(
+            [
+                self.counts(chunk.sets.labels_of(index), values)
+                for chunk in self.chunks()
+                for index, values in enumerate(np.split(chunk.values, chunk.sets.offsets[1:-1]))
+            ]
         )
+
+    @cached_property
+    def clean_counts(self) -> Ints:
+        """The `class_counts` of all the sets before any attack."""
+        return np.asarray(self.counts_by_set.sum(axis=0))
 
     @property
     def clean_accuracy(self) -> float | None:
@@ -113,13 +123,24 @@ class ElementTally:
         self.setting, self.row = setting, row
         shape = draws, len(setting.sets)
         self.applied, self.changed = np.zeros((2, *shape), dtype=bool)
+        self.finished, self.shuffled = np.zeros(len(setting.sets), dtype=bool), False
         self.remaining, self.flipped, self.labelled, self.right = np.zeros((4, *shape), dtype=np.int64)
         self.change = np.zeros(shape)
-        self.counts = np.zeros((draws, *setting.clean_counts.shape), dtype=np.int64)
+        self._counts = np.zeros((*shape, *setting.clean_counts.shape), dtype=np.int32)
         self.examples: list[tuple[int, int, Floats]] = []
         """The draw, the position and the attacked set."""
-        self.first_draw: list[Floats] = []
-        self._first_labels: list[Ints] = []
+        self.first_draw: dict[int, tuple[Floats, Ints]] = {}
+        """Every attacked set with its labels, kept only if they are to be saved."""
+
+    def part(self, positions: Ints) -> "ElementTally":
+        """The tally of the sets at these positions, as if there were no others."""
+        part, places = copy(self), {old: new for new, old in enumerate(positions.tolist())}
+        part.setting = cast(ElementSetting, self.setting.part(positions))
+        for name in ("applied", "changed", "remaining", "flipped", "labelled", "right", "change", "_counts"):
+            setattr(part, name, getattr(self, name)[:, positions])
+        part.examples = [(draw, places[old], after) for draw, old, after in self.examples if old in places]
+        part.first_draw = {places[old]: one for old, one in self.first_draw.items() if old in places}
+        return part
 
     def record(self, draw: int, chunk: Any, replay: Replay) -> None:
         """Count what one draw did to an `ElementChunk`."""
@@ -134,7 +155,7 @@ class ElementTally:
             old, new = chunk.values[offsets[index] + places[places >= 0]], values[places >= 0]
             predictions = setting.output.predictions(new)
             flipped = (predictions != setting.output.predictions(old)) | (predictions == NO_CLASS)
-            self.counts[draw] += counts
+            self._counts[at] = counts
             self.changed[at] = not np.array_equal(chunk.sets[index], after)
             self.right[at], self.labelled[at] = counts[:2].sum(axis=1)
             self.remaining[at], self.flipped[at] = len(new), flipped.sum()
@@ -143,8 +164,7 @@ class ElementTally:
                     np.linalg.norm(new - old, axis=1).max(initial=0), nan=np.inf, posinf=np.inf
                 )
             if draw == 0 and setting.options.save:
-                self.first_draw.append(after)
-                self._first_labels.append(labels)
+                self.first_draw[at[1]] = after, labels
             if self.flipped[at]:
                 self.examples.append((*at, after))
         worst = {one[1]: one for one in sorted(self.examples, key=lambda one: self.flipped[one[:2]])}
@@ -152,9 +172,10 @@ class ElementTally:
 
     def saved(self) -> tuple[SetCollection, float | None, float | None]:
         """The first draw's sets, with their accuracy and flip rate. New elements have the label -1."""
-        labels = np.concatenate(self._first_labels) if self.setting.labelled else None
+        attacked, carried_over = zip(*(one for _, one in sorted(self.first_draw.items())), strict=True)
+        labels = np.concatenate(carried_over) if self.setting.labelled else None
         accuracy = None if labels is None else _share(self.right[0], self.labelled[0])
-        sets = self.setting.sets.with_sets(self.first_draw, element_labels=labels)
+        sets = self.setting.sets.with_sets(attacked, element_labels=labels)
         return sets, accuracy, _share(self.flipped[0], self.remaining[0])
 
     def about(self, draw: int, position: int) -> dict[str, Any]:
@@ -179,6 +200,13 @@ class ElementTally:
         return replace(
             row,
             flip_rate=_share(self.flipped, self.remaining),
+            by_set={
+                "change": self.change.max(axis=0),
+                "counts": self._counts.mean(axis=0),
+                "clean_counts": setting.counts_by_set,
+                "flipped": self.flipped.mean(axis=0),
+                "remaining": self.remaining.mean(axis=0),
+            },
             set_accuracies=tuple(shares.round(4).tolist()),
             allowance_reason=_NO_PROOF,
             certificate_reason=_NO_PROOF,
@@ -195,7 +223,7 @@ class ElementTally:
                 for (draw, position, after), size in zip(self.examples, sizes, strict=True)
                 if size <= summary.EXAMPLE_VALUES
             ),
-            **element_figures(setting, self.counts),
+            **element_figures(setting, self._counts.sum(axis=1, dtype=np.int64)),
         )
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.perturb.options import PerturbOptions
 from setaudit.commands.session import Session
@@ -22,11 +24,10 @@ from setaudit.search.features import domain_for
 from setaudit.search.goal import Goal
 from setaudit.search.verifier import Verifier
 
-if TYPE_CHECKING:
-    pass
-
 _CHUNK_VALUES = 1 << 19
 """Sets are attacked in chunks of about this many numbers, so that memory does not grow with their count."""
+_TIMED_SECONDS = 0.02
+"""A run of the model that takes this long shows its pace."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,51 @@ class Setting:
         self.domain = domain_for(
             self.model, self.sets, stated, options.scale, frozen, options.coordinates, options.angle
         )
+        self.left_out = 0
+        """The selected sets on which there was no time even to run the model."""
+
+    def part(self, positions: Ints) -> Setting:
+        """The setting of some of the sets. Valid inputs and the output's meaning are those of them all."""
+        part = object.__new__(type(self))
+        part.session, part.model, part.options, part.domain = (
+            self.session,
+            self.model,
+            self.options,
+            self.domain,
+        )
+        part.sets, part.left_out = self.sets.take(positions), self.left_out
+        if "reading" in vars(self):
+            part.reading = self.reading
+            if self.output.per == "set":
+                known = {name: getattr(self.reading, name) for name in ("labels", "targets")}
+                known = {name: values[positions] for name, values in known.items() if values is not None}
+                part.reading, part.outputs = replace(self.reading, **known), self.outputs[positions]
+        return part
+
+    def sample(self, count: int) -> Setting:
+        """The setting of the first `count` sets in `order`, which notes that the others were left out."""
+        if count >= len(self.sets):
+            return self
+        part = self.part(np.sort(self.order[:count]))
+        part.left_out = len(self.sets) - count
+        return part
+
+    @cached_property
+    def order(self) -> Ints:
+        """The positions of the sets in a seeded random order, so that any first few are a fair sample."""
+        return np.random.default_rng(self.options.seed).permutation(len(self.sets))
+
+    @cached_property
+    def seconds(self) -> float:
+        """About how long one run of the model on all the sets takes."""
+        count = 2
+        while True:
+            sets, start = self.sets.take(self.order[:count]), time.monotonic()
+            (self.model.run if self.model.per == "set" else self.model.run_elements)(sets)
+            spent = time.monotonic() - start
+            if count >= len(self.sets) or spent > _TIMED_SECONDS * (1 if count > 2 else 10):
+                return float(spent * self.sets.sizes.sum() / sets.sizes.sum())
+            count *= 4
 
     @cached_property
     def outputs(self) -> Floats:
@@ -120,7 +166,9 @@ class Setting:
         outside = np.count_nonzero(((elements < box.low - slack) | (elements > box.high + slack)).any(axis=1))
         text = f"DATA has {counted(int(outside), 'element')} outside --box, where the attacks may not go."
         doubt = Doubt(subject="box", text=text, remedy="Widen --box, or pass --box data.", withholds="pass")
-        return (*self.reading.doubts, *[doubt] * bool(outside))
+        late = progress.unfinished(f"after {len(self.sets):,} of {len(self.sets) + self.left_out:,} sets")
+        late = replace(late, withholds="both")
+        return (*self.reading.doubts, *[doubt] * bool(outside), *[late] * bool(self.left_out))
 
     @cached_property
     def rounding(self) -> Floats:
@@ -149,12 +197,31 @@ class Setting:
         goal = Goal(self.output, self.outputs[positions], labels, push=self.positive is not None)
         return Chunk(positions, sets if sets.tokens is None else sets.with_sets(sets), goal)
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Added elements count towards a chunk once they outnumber a set's own."""
+    def pieces(self, shuffled: bool = False) -> Iterator[Ints]:
+        """The positions of each chunk. If `shuffled`, chunks follow `order`, and start small."""
         sizes = self.sets.sizes
-        sizes = (
-            np.maximum(sizes, max(self.options.count)) if sizes.mean() < max(self.options.count) else sizes
-        )
-        blocks = (sizes.cumsum() - sizes) * self.sets.dim // _CHUNK_VALUES
-        for positions in np.split(np.arange(len(self.sets)), np.flatnonzero(np.diff(blocks)) + 1):
+        if sizes.mean() < max(self.options.count):  # added elements outnumber a set's own
+            sizes = np.maximum(sizes, max(self.options.count))
+        if not shuffled:
+            blocks = (sizes.cumsum() - sizes) * self.sets.dim // _CHUNK_VALUES
+            yield from np.split(np.arange(len(self.sets)), np.flatnonzero(np.diff(blocks)) + 1)
+            return
+        most, done = max(1, int(_CHUNK_VALUES / (sizes.mean() * self.sets.dim))), 0
+        while done < len(self.sets):
+            count = min(max(2, done // 2), most)
+            yield np.sort(self.order[done : done + count])
+            done += count
+
+    def in_time(self, pieces: Iterator[Ints], foreseeable: bool = True) -> Iterator[Chunk]:
+        """Chunks until the time is up, or until the pace of `foreseeable` work says that it would be."""
+        start, done = time.monotonic(), 0
+        for positions in pieces:
+            needed = (time.monotonic() - start) * len(positions) / done if done and foreseeable else 0.0
+            if progress.time_left() <= needed:
+                return
             yield self.chunk(positions)
+            done += len(positions)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """All the sets, in the order of the data."""
+        return map(self.chunk, self.pieces())

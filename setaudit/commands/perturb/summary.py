@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from setaudit.arrays import Bools, Floats
+from setaudit import progress
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.describe import rows_of
 from setaudit.commands.perturb.certificates import Certified
 from setaudit.commands.perturb.constants import Constants
@@ -64,26 +65,56 @@ def coverage(tally: Any, method: str) -> AttackResult:
         skipped(setting, row, method, reason),
         status="partial" if untouched else "ran",
         repeats=len(tally.applied),
+        shuffled=tally.shuffled,
         untouched_sets=untouched,
         non_finite_rate=float(np.isinf(tally.change).mean()),
         output_change=summary_of(tally.change),
     )
 
 
-def summarise(tally: Tally, method: str, certified: Certified, constants: Constants) -> AttackResult:
-    """All the figures of a row."""
+def summarise(tally: Tally, method: str, certified: Bools | None, constants: Constants) -> AttackResult:
+    """The figures of a row that follow from its tally. `certified` is for the accuracy of each class."""
     if (row := coverage(tally, method)).status == "skipped":
         return row
     return replace(
         row,
         class_distances=tally.classes.compare(tally.moved),
+        by_set=_by_set(tally),
         fragile=_fragile(tally),
         counterexamples=_counterexamples(tally),
         **_predictions(tally, certified),
         **grades(tally.setting, tally.outputs),
         **_allowances(tally, constants),
-        **_certificates(tally.setting, tally.row.budget, certified),
     )
+
+
+def cut_short(result: AttackResult, setting: Setting, finished: Ints) -> AttackResult:
+    """`result`, which is about the sets at the positions `finished`, as a row of the whole run."""
+    if not (rest := len(setting.sets) - len(finished)):
+        return result
+    if result.status == "skipped":
+        return replace(result, untouched_sets=len(setting.sets), clean_accuracy=setting.clean_accuracy)
+    late = progress.unfinished(f"after {len(finished):,} of {len(setting.sets):,} sets")
+    sample = "a random sample" if result.shuffled else "the first of the data"
+    return replace(
+        result,
+        status="partial",
+        reason=f"{late.text} The observed figures are about those, which are {sample}. {late.remedy}",
+        untouched_sets=result.untouched_sets + rest,
+        finished_sets=tuple(setting.sets.ids[finished].tolist()),
+    )
+
+
+def _by_set(tally: Tally) -> dict[str, Any]:
+    setting, arrays = tally.setting, {"change": tally.change.max(axis=0)}
+    with np.errstate(invalid="ignore", over="ignore"):
+        if tally.outputs is not None and setting.positive is not None:
+            arrays |= {"signal": setting.output.signal(tally.outputs), "positive": setting.positive}
+        if tally.outputs is not None and (targets := setting.reading.targets) is not None:
+            given = np.isfinite(targets)
+            squares = np.where(given, (tally.outputs - targets) ** 2, 0.0).sum(axis=2).mean(axis=0)
+            arrays["squared_error"] = np.where(given.any(axis=1), squares, np.nan)
+    return arrays
 
 
 def summary_of(values: Floats) -> Summary | None:
@@ -94,7 +125,7 @@ def summary_of(values: Floats) -> Summary | None:
     return Summary(mean=float(finite.mean()), median=float(np.median(finite)), max=float(finite.max()))
 
 
-def _predictions(tally: Tally, certified: Certified) -> dict[str, Any]:
+def _predictions(tally: Tally, certified: Bools | None) -> dict[str, Any]:
     setting = tally.setting
     if not setting.output.classifies:
         return {}
@@ -102,7 +133,7 @@ def _predictions(tally: Tally, certified: Certified) -> dict[str, Any]:
     right = ~flipped if setting.labels is None else tally.predictions == setting.labels
     marks = np.where(setting.right, flipped, np.where(right, 4, 2 + flipped))
     outcomes = tuple("".join(draw) for draw in np.array(list(OUTCOMES))[marks].tolist())
-    return {"outcomes": outcomes, **rates(setting, tally.row, outcomes, certified.sets)}
+    return {"outcomes": outcomes, **rates(setting, tally.row, outcomes, certified)}
 
 
 def rates(setting: Setting, row: Row, outcomes: Sequence[str], certified: Bools | None) -> dict[str, Any]:
@@ -186,7 +217,8 @@ def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
     return {"allowed_change": summary_of(least), "allowances": tuple(allowances), "allowance_reason": None}
 
 
-def _certificates(setting: Setting, threat: Threat, certified: Certified) -> dict[str, Any]:
+def certificate_figures(setting: Setting, threat: Threat, certified: Certified) -> dict[str, Any]:
+    """The figures of a row that follow from its certified sets."""
     if certified.sets is None or certified.by_lipschitz is None:
         return {"certificate_reason": certified.reason}
     share, labelled = float(certified.sets.mean()), setting.labels is not None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
 
-from setaudit.arrays import Bools, Floats
+from setaudit import progress
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.result import ClassDistance
@@ -15,7 +17,6 @@ from setaudit.data.collection import SetCollection
 from setaudit.distances.metric import Metric
 from setaudit.distances.single import set_distance
 from setaudit.errors import InternalError
-from setaudit.model.output import NO_CLASS
 from setaudit.options.common import SET_METRICS
 from setaudit.search.verifier import Replay
 from setaudit.threats.threat import Edit, Threat
@@ -36,7 +37,8 @@ class Tally:
         self.setting, self.row, self._constants, self.classes = setting, row, constants, classes
         shape = draws, len(setting.sets)
         self.applied, self.changed = np.zeros((2, *shape), dtype=bool)
-        self.predictions = np.full(shape, NO_CLASS)
+        self.finished, self.shuffled = np.zeros(len(setting.sets), dtype=bool), False
+        self.predictions = np.tile(setting.predictions, (draws, 1))
         self.change, self.damage = np.zeros((2, *shape))
         graded = setting.positive is not None or setting.reading.targets is not None
         self.outputs = np.zeros((*shape, setting.outputs.shape[1])) if graded else None
@@ -47,8 +49,21 @@ class Tally:
         self.moved: dict[int, float] = {}
         self.examples: dict[int, tuple[int, Floats]] = {}
         """For the most damaged sets, the draw that did it and the attacked set."""
-        self.first_draw: list[Floats] = []
+        self.first_draw: dict[int, Floats] = {}
         """Every attacked set, kept only if they are to be saved."""
+
+    def part(self, positions: Ints) -> Tally:
+        """The tally of the sets at these positions, as if there were no others."""
+        part, places = copy(self), {old: new for new, old in enumerate(positions.tolist())}
+        part.setting = self.setting.part(positions)
+        for name in ("applied", "changed", "predictions", "change", "damage"):
+            setattr(part, name, getattr(self, name)[:, positions])
+        part.outputs = None if self.outputs is None else self.outputs[:, positions]
+        part.distance = {metric: values[:, positions] for metric, values in self.distance.items()}
+        part.allowed = {metric: values[:, positions] for metric, values in self.allowed.items()}
+        part.examples = {places[old]: one for old, one in self.examples.items() if old in places}
+        part.first_draw = {places[old]: one for old, one in self.first_draw.items() if old in places}
+        return part
 
     @property
     def broken(self) -> Bools:
@@ -68,7 +83,7 @@ class Tally:
         self._record_allowances(draw, chunk, replay)
         self._keep_worst(draw, chunk, replay)
         self.grade(draw, chunk, replay)
-        for index, position in enumerate(chunk.positions.tolist() if draw == 0 else ()):
+        for index, position in enumerate(chunk.positions.tolist() if draw == 0 and not self.shuffled else ()):
             if self.classes.samples(position) and replay.applied[index]:
                 self.moved[position] = self.classes.moved(
                     chunk.sets[index], replay.sets[index], self.row.budget
@@ -79,13 +94,13 @@ class Tally:
         if self.outputs is not None:
             self.outputs[draw, chunk.positions] = replay.outputs
         if draw == 0 and self.setting.options.save:
-            self.first_draw[chunk.positions[0] :] = replay.sets
+            self.first_draw.update(zip(chunk.positions.tolist(), replay.sets, strict=True))
 
     def saved(self) -> tuple[SetCollection, float | None, float | None]:
         """The first draw's sets, with their accuracy and flip rate."""
         setting, predictions = self.setting, self.predictions[0]
         return (
-            setting.sets.with_sets(self.first_draw),
+            setting.sets.with_sets(self.first_draw[one] for one in range(len(setting.sets))),
             None if setting.labels is None else float(np.mean(predictions == setting.labels)),
             float(setting.flipped(predictions).mean()) if setting.output.classifies else None,
         )
@@ -169,7 +184,7 @@ class WithinClass:
 
     def compare(self, moved: dict[int, float]) -> tuple[ClassDistance, ...]:
         """The distances that an attack moved the sampled sets, beside those within their classes."""
-        if not moved:
+        if not moved or not progress.time_left():
             return ()
         own, others = np.array([(value, self._spread[position]) for position, value in moved.items()]).T
         distance = ClassDistance(
