@@ -70,6 +70,13 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
         metavar="I",
         minimum=0,
     )
+    add_box: Any = option(
+        None, "Added elements lie in this range. Default: --box, or else the data's.", metavar="LO,HI"
+    )
+    """In any form that `box` takes."""
+    add_element: Any = option(
+        None, "The element that add adds. Default: the data's of highest norm.", metavar="X,X,..."
+    )
     all_sets: bool = option(False, "Attack each set of a model that takes several, one after another.")
     task: str = option("auto", "What the output means.", metavar="TASK", choices=(*TASKS, "segmentation"))
     threshold: float | None = option(

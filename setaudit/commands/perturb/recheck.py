@@ -45,7 +45,8 @@ _TIES = 1e-4
 """The share of elements so near a tie that another machine may class them otherwise."""
 
 CHECKED = fields(
-    top="task clean_accuracy population_interval misclassified box scale set_ids attacked_inputs caveats "
+    top="task clean_accuracy population_interval misclassified box scale added_element set_ids "
+    "attacked_inputs caveats "
     "discrete_features.kind discrete_features.features",
     sets="set label prediction margin certified_radius",
     certified_radius="mean median max",

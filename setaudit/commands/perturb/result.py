@@ -254,6 +254,8 @@ class PerturbResult(Result):
     """For each feature, the range of added elements."""
     scale: tuple[float, ...]
     """For each feature, the unit of eps; 0 if it is frozen."""
+    added_element: tuple[float, ...] = ()
+    """What `add` adds, unless the data are tokens."""
     certified_radius: Summary | None = None
     """Over the correctly classified sets, or over all sets when there are no labels."""
     sets: tuple[SetResult, ...] = ()

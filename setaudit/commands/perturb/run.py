@@ -112,6 +112,8 @@ def other_settings(
     own = replace(
         options,
         box=None,
+        add_box=None,
+        add_element=None,
         scale=None,
         freeze=(),
         coordinates=None,
@@ -149,6 +151,7 @@ def before_attacks(setting: Setting) -> dict[str, Any]:
         "population_interval": None if accuracy is None else clopper_pearson(accuracy, len(setting.sets)),
         "misclassified": int(np.count_nonzero(~setting.right)) if per_set and accuracy is not None else None,
         "box": tuple(zip(box.low.tolist(), box.high.tolist(), strict=True)),
+        "added_element": () if setting.domain.vocabulary else tuple(setting.domain.largest.tolist()),
         "scale": tuple(setting.domain.scale.tolist()),
         "set_ids": tuple(setting.sets.ids.tolist()),
         "attacked_inputs": _set_inputs(attacked),

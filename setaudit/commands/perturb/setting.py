@@ -13,7 +13,7 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.perturb.options import PerturbOptions
-from setaudit.commands.session import Session
+from setaudit.commands.session import Session, _box
 from setaudit.data.collection import SetCollection
 from setaudit.doubts import Doubt
 from setaudit.errors import InputError
@@ -23,6 +23,7 @@ from setaudit.network.interval import Interval
 from setaudit.search.features import domain_for
 from setaudit.search.goal import Goal
 from setaudit.search.verifier import Verifier
+from setaudit.threats.domain import Domain
 
 _CHUNK_VALUES = 1 << 19
 """Sets are attacked in chunks of about this many numbers, so that memory does not grow with their count."""
@@ -47,9 +48,15 @@ class Setting:
         stated = session.domain(options, session.model.as_seen(sets))
         self.session, self.model, self.options = session, session.model, options
         self.sets, frozen = self.model.as_seen(sets), options.frozen(sets.dim)
+        stated = _with_additions(stated, options, self.sets)
         self.domain = domain_for(
             self.model, self.sets, stated, options.scale, frozen, options.coordinates, options.angle
         )
+        if (element := stated.add_element) is not None and (stated.box or stated.add_box):
+            low, high = self.domain.region.low, self.domain.region.high
+            slack = self.domain.tolerance * np.maximum(np.abs(low), np.abs(high))
+            if np.any(((element < low - slack) | (element > high + slack)) & self.domain.free):
+                raise InputError("--add-element lies outside --add-box or --box. Move it, or widen the box.")
         self.left_out = 0
         """The selected sets on which there was no time even to run the model."""
 
@@ -161,10 +168,12 @@ class Setting:
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
         """The guesses behind the figures, and a stated box that the data does not keep to."""
-        box, elements = self.domain.region, self.domain.elements
-        slack = self.domain.tolerance * np.maximum(np.abs(box.low), np.abs(box.high))
-        outside = np.count_nonzero(((elements < box.low - slack) | (elements > box.high + slack)).any(axis=1))
-        text = f"DATA has {counted(int(outside), 'element')} outside --box, where the attacks may not go."
+        elements, outside = self.domain.elements, 0
+        if box := self.domain.box:
+            slack = self.domain.tolerance * np.maximum(np.abs(box.low), np.abs(box.high))
+            beyond = (elements < box.low - slack) | (elements > box.high + slack)
+            outside = int(np.count_nonzero(beyond.any(axis=1)))
+        text = f"DATA has {counted(outside, 'element')} outside --box, where the attacks may not go."
         doubt = Doubt(subject="box", text=text, remedy="Widen --box, or pass --box data.", withholds="pass")
         late = progress.unfinished(f"after {len(self.sets):,} of {len(self.sets) + self.left_out:,} sets")
         late = replace(late, withholds="both")
@@ -225,3 +234,28 @@ class Setting:
     def chunks(self) -> Iterator[Chunk]:
         """All the sets, in the order of the data."""
         return map(self.chunk, self.pieces())
+
+
+def _with_additions(stated: Domain, options: PerturbOptions, sets: SetCollection) -> Domain:
+    """`stated`, with what the options say of added elements."""
+    if options.add_box is None and options.add_element is None:
+        return stated
+    if sets.tokens is not None:
+        raise InputError("Only tokens are added to token data. Drop --add-box and --add-element.")
+    try:
+        box = _box(options.add_box, sets.dim, sets)
+    except InputError as error:
+        raise InputError(str(error).replace("--box", "--add-box")) from None
+    if box and stated.box and np.any((box.low > stated.box.high) | (box.high < stated.box.low)):
+        raise InputError("--add-box lies outside --box. Move it, or widen --box.")
+    if (given := options.add_element) is None:
+        return replace(stated, add_box=box)
+    try:
+        element = np.array(given.split(",") if isinstance(given, str) else given, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        element = np.zeros(0)
+    if element.shape != (sets.dim,) or not np.isfinite(element).all():
+        raise InputError(f"--add-element {given} does not fit. Give {sets.dim} numbers, one per feature.")
+    if box is None and stated.box is None:  # the data's range, widened to hold the element
+        box = Interval(*(end([end(sets.elements, axis=0), element], axis=0) for end in (np.min, np.max)))
+    return replace(stated, add_box=box, add_element=element)
