@@ -184,15 +184,16 @@ def _resolve_domain(options: DomainOptions, model: Model, sets: SetCollection | 
     if size is None and max_size is None:
         size = model.fixed_size
         max_size = size if model.pads else None
-    return Domain(size, max_size, _box(options.box, model.dim, sets))
+    return Domain(size, max_size, read_box(options.box, model.dim, sets))
 
 
-def _box(given: Any, dim: int, sets: SetCollection | None) -> Interval | None:
+def read_box(given: Any, dim: int, sets: SetCollection | None, flag: str = "--box") -> Interval | None:
+    """The range of each feature that the option `flag` gives."""
     if given is None:
         return None
     if isinstance(given, str) and given.strip() == "data":
         if sets is None:
-            raise InputError("--box data takes the range from DATA, and none was given. Name a data file.")
+            raise InputError(f"{flag} data takes the range from DATA, and none was given. Name a data file.")
         return Interval(sets.elements.min(axis=0), sets.elements.max(axis=0))
     try:
         limits = np.array(given.split(",") if isinstance(given, str) else given, dtype=np.float64)
@@ -201,9 +202,12 @@ def _box(given: Any, dim: int, sets: SetCollection | None) -> Interval | None:
         low, high = np.broadcast_to(limits, (dim, 2)).T
     except (TypeError, ValueError):
         raise InputError(
-            f"--box {given} is not a range. Give LO,HI or 'data', "
+            f"{flag} {given} is not a range. Give LO,HI or 'data', "
             f"or in a configuration file one [LO, HI] for each of the model's {dim} features."
         ) from None
     if not np.all(np.isfinite(limits)) or np.any(low > high):
-        raise InputError(f"--box {given} is empty or unbounded. Give finite limits with LO <= HI.")
+        raise InputError(f"{flag} {given} is empty or unbounded. Give finite limits with LO <= HI.")
     return Interval(low.copy(), high.copy())
+
+
+_box = read_box
