@@ -24,6 +24,9 @@ def clean(block: RowBlock, stored: Stored, ids: Ints, source: SetSource, reading
     if block.rows.shape[1] == 0:
         raise reading.error("its elements have no features. Save each set as [elements, features].")
     block = _without_declared_padding(block, reading)
+    if stored.long:
+        blank = np.isnan(block.rows).all(axis=1)
+        block = block.keep(~(blank & np.repeat(block.sizes == 1, block.sizes)))
     if not stored.tokens:
         block = choose_columns(block, reading)
     if reading.hint.pad_value is not None:

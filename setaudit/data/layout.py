@@ -6,14 +6,18 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
 from setaudit.arrays import Ints
+from setaudit.data.columns import AXES, key_of
 from setaudit.data.labels import ELEMENT_LABEL_NAMES, are_element_labels, texts_of
 from setaudit.data.packing import MASK_ROLES, Parts, flat, padded
 from setaudit.data.reading import Reading, listing, natural_key
 from setaudit.data.stored import LazyArray, RowBlock, Stored, pop_first
+from setaudit.data.tables.long import long_form
+from setaudit.data.tables.table import ROLE_NAMES, DataColumn, DataTable
 
 OBJECT_ARRAY = (
     "is an object array, which only pickle can read, and setaudit never unpickles. Save ragged sets as "
@@ -35,10 +39,14 @@ _NOT_SETS = (
     "batch",
 )
 _LIKE_LENGTHS = re.compile(r"^(n_|num|n[A-Z]|n(hit|point|part))|len|size|count|multiplicity")
+_LIKE_LABELS = re.compile(r"^y($|_)|label", re.IGNORECASE)
+_LIKE_VECTORS = re.compile(r"pos|xyz|coord|point|vert|normal|colou?r|rgb|vel|force|feat", re.IGNORECASE)
 
 
 def from_array(array: LazyArray, reading: Reading) -> Stored:
     """The sets in one unnamed array: a 2-D array is one set, and a 3-D one is many."""
+    if _is_table(array, reading):
+        return _table_of(array, reading)
     parts: Parts = {"points" if array.dtype.names else None: array}
     return _sets(_with_one_batch_axis(parts, [], reading), {}, reading)
 
@@ -47,16 +55,48 @@ def from_arrays(arrays: Mapping[str, LazyArray], reading: Reading) -> Stored:
     """The sets among named arrays, with their labels and whatever else has one entry per set."""
     others = dict(arrays)
     context = {one.name: others.pop(one.name) for one in reading.hint.having("context") if one.name in others}
-    chosen = bool(reading.columns) and all(name in others for name in reading.columns)
-    spare = others.keys() - {*reading.columns, reading.options.label_column}
+    columns = reading.columns or _axes_among(others, reading)
+    chosen = bool(columns) and all(name in others for name in columns)
+    spare = others.keys() - {*columns, reading.options.label_column}
     if chosen and "x" in others and "y" in spare and others["x"].shape == others["y"].shape:
         del others["y"]  # a coordinate that was not chosen, and not the labels
     stored = None if chosen else _numbered_sets(others, reading)
     if stored is None:
-        names = dict.fromkeys(reading.columns if chosen else _set_names(others, reading))
+        names = dict.fromkeys(columns if chosen else _set_names(others, reading))
+        if len(arrays) == 1 and _is_table(only := others[next(iter(names))], reading):
+            return _table_of(only, reading)
         parts = _with_one_batch_axis({name: others.pop(name) for name in names}, [others, context], reading)
         stored = (_chosen_sets if chosen else _sets)(parts, others, reading)
     return _annotated(stored, others, context, reading)
+
+
+def _axes_among(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
+    """x, y and z, if each is an array of one coordinate, and nothing else is named as the sets."""
+    inputs = [one.name for one in reading.hint.having("set")]
+    named = any(name in arrays for name in _SET_NAMES) or (inputs and set(inputs) <= set(arrays))
+    shapes = {arrays[axis].shape if axis in arrays else None for axis in AXES}
+    alike = len(shapes) == 1 and None not in shapes
+    return list(AXES) if alike and not named and all(one.ndim < 3 for one in arrays.values()) else []
+
+
+def _is_table(array: LazyArray, reading: Reading) -> bool:
+    """Whether a structured array is a table in long form, with a field that groups or labels its rows."""
+    roles = {name for names in ROLE_NAMES.values() for name in names}
+    roles |= {key_of(name) for name in (reading.options.set_column, reading.options.label_column) if name}
+    fields = array.dtype.names or ()
+    flat = array.ndim == 1 and array.offsets is None and not any(array.dtype[name].shape for name in fields)
+    return flat and not array.dtype.hasobject and any(key_of(name) in roles for name in fields)
+
+
+def _table_of(array: LazyArray, reading: Reading) -> Stored:
+    fields = {name: array.whole[name] for name in array.dtype.names or ()}
+    columns = [
+        DataColumn(name, values if values.dtype.kind in "biuf" else texts_of(values).astype(object))
+        for name, values in fields.items()
+    ]
+    if not len(array):
+        raise reading.error("has no rows. Export it again.")
+    return long_form(DataTable(columns, len(array), lambda row: f"record {row}"), reading)
 
 
 def _chosen_sets(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored:
@@ -66,7 +106,8 @@ def _chosen_sets(parts: Parts, others: dict[str, LazyArray], reading: Reading) -
     if scalars and reading.hint.dim != len(parts):
         # The other reading is a row for each element, as in `pos` [n, 3] beside `colour` [n, 3].
         masked = any(others[name].shape == first.shape for name in MASK_ROLES if name in others)
-        scalars = masked or (first.shape[1] > 4 and reading.hint.dim != len(parts) * first.shape[1])
+        vectors = first.shape[1] <= 4 and any(_LIKE_VECTORS.search(str(name)) for name in parts)
+        scalars = masked or not (vectors or reading.hint.dim == len(parts) * first.shape[1])
     scalars = scalars and first.offsets is None and not {"offsets", "ptr", "batch"} & set(others)
     stored = _sets(parts, others, reading, scalars or None)
     reading.note(
@@ -112,13 +153,24 @@ def _numbered_sets(others: dict[str, LazyArray], reading: Reading) -> Stored | N
     shapes = {others[name].shape[1:] for name in names}
     if len(shapes) > 1 or not all(others[name].numeric and others[name].ndim == 2 for name in names):
         return None
-    arrays, width = [others.pop(name) for name in names], shapes.pop()[0]
+    sets = {name: others.pop(name) for name in names}
+    names = _distinct(sets, reading)
+    arrays, width = [sets[name] for name in names], shapes.pop()[0]
     sizes = np.array([len(array) for array in arrays])
 
     def read(ids: Ints) -> RowBlock:
         return RowBlock.of(np.concatenate([arrays[index].read(0, sizes[index]) for index in ids]), sizes[ids])
 
     return Stored(count=len(names), read=read, sizes=sizes, width=width, names=names)
+
+
+def _distinct(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
+    """The first name of each array. Links give one several."""
+    first: dict[LazyArray, str] = {}
+    for name, array in arrays.items():
+        if first.setdefault(array, name) != name:
+            reading.note(f"`{name}` is a link to the same data as `{first[array]}`, which was read once.")
+    return list(first.values())
 
 
 def _set_names(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
@@ -137,8 +189,13 @@ def _set_names(arrays: Mapping[str, LazyArray], reading: Reading) -> list[str]:
         for name, array in arrays.items()
         if name not in taken and (array.numeric or array.dtype.names)
     }
+    if reading.columns:
+        having = [name for name in ranks if set(reading.columns) <= set(arrays[name].dtype.names or ())]
+        ranks = {
+            name: ranks[name] for name in having if ranks[name] == max(map(ranks.__getitem__, having))
+        } or ranks
     for fits in (lambda name: arrays[name].numeric and ranks[name] >= 3, lambda name: ranks[name] >= 2):
-        names = list(filter(fits, ranks))
+        names = _distinct({name: arrays[name] for name in filter(fits, ranks)}, reading)
         if len(names) > 1:
             names = [name for name in names if reading.hint.dim in arrays[name].shape[-2:]] or names
         if len(names) > 1:
@@ -222,6 +279,17 @@ def _records(array: LazyArray, others: dict[str, LazyArray], reading: Reading) -
     names = array.dtype.names or ()
     if array.dtype.hasobject or not all(array.dtype[name].kind in "biuf" for name in names):
         raise reading.error("the array has fields that are not single numbers. Save a plain float array.")
+    all_used = reading.hint.dim == len(names) and not reading.columns
+    for name in () if all_used else (*MASK_ROLES, "valid"):  # as in ATLAS's tracks
+        if (
+            name in names
+            and name not in reading.columns
+            and array.ndim == 2
+            and array.dtype[name].kind == "b"
+        ):
+            others.setdefault("mask" if name == "valid" else name, array.map(itemgetter(name)))
+            names = tuple(other for other in names if other != name)
+            reading.note(f"The field `{name}` was read as the mask.")
     plain = array.map(lambda values: np.stack([values[name] for name in names], axis=-1, dtype=np.float64))
     stored = _sets({"points": plain}, others, reading)
     return replace(stored, read=lambda ids: replace(stored.read(ids), columns=names))
@@ -260,7 +328,7 @@ def _per_set(others: dict[str, LazyArray], stored: Stored, reading: Reading) -> 
             reading.note(f"`{name}` was not read: it is an object array, which needs pickle.")
         elif array.shape == (count,) and not name.endswith("_names"):
             per_set[name] = _with_names(array, others.get(f"{name}_names"))
-            if name in LABEL_NAMES or (_LIKE_LENGTHS.search(name) and not stored.unpadded):
+            if _LIKE_LABELS.search(name) or (_LIKE_LENGTHS.search(name) and not stored.unpadded):
                 unused.append(name)
         elif not name.endswith("_names"):
             unused.append(name)

@@ -173,6 +173,13 @@ def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored
             f"{listing(parts)} differ in their number of rows. Save one row per element in each."
         )
     offsets = _offsets(others, total, reading) if values.offsets is None else values.offsets
+    dim = reading.hint.dim or 1
+    unshaped = values.offsets is not None and values.ndim == len(parts) == 1 and not reading.columns
+    if unshaped and dim > 1 and offsets is not None and not np.any(offsets % dim):
+        reading.note(
+            f"Each set is one list of numbers, which was read as elements of {dim}, one after another."
+        )
+        return ragged(values.in_rows(dim), offsets // dim, unpadded=True)
     batch_names = (*(one.name for one in reading.hint.having("batch")), "batch", "set_id")
     column = reading.options.set_column
     named = column if column in others and len(others[column]) == total else None

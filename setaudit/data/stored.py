@@ -78,6 +78,14 @@ class LazyArray:
 
         return replace(self, shape=(len(self) * inner, *rest), read=read)
 
+    def in_rows(self, width: int) -> LazyArray:
+        """This vector as rows of `width` numbers."""
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            return self.read(start * width, stop * width).reshape(-1, width)
+
+        return LazyArray((len(self) // width, width), self.dtype, read, self.sliceable)
+
     def as_one_entry(self) -> LazyArray:
         """This array with a new first axis of length 1."""
         return LazyArray((1, *self.shape), self.dtype, lambda start, stop: self.whole[None], sliceable=False)
@@ -162,6 +170,8 @@ class Stored(SetSource):
     """The file says which rows are real, so none can be undeclared padding."""
     interleaved: bool = False
     """The rows of different sets alternate in the file."""
+    long: bool = False
+    """It is a table with a row for each element, where only a blank row can stand for an empty set."""
     read_rows: Callable[[Ints], RowBlock] | None = None
     """Reads only these increasing rows of the one set, where the format allows it."""
 

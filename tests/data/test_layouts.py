@@ -65,7 +65,7 @@ def test_columns_name_arrays(tmp_path, h5):
     np.savez(tmp_path / "a.npz", x=x, y=y, z=z, lengths=[8, 2, 8, 8, 8], label=[0, 1, 0, 1, 1])
     sets = load(tmp_path / "a.npz", columns="z,y")
     assert (sets[1].tolist(), sets.labels.tolist()) == (PADDED[1, :2, :0:-1].tolist(), [0, 1, 0, 1, 1])
-    assert "--columns" in refusal(tmp_path / "a.npz")
+    assert load(tmp_path / "a.npz")[1].tolist() == PADDED[1, :2].tolist()
     assert lists(load({"xy": PADDED[..., :2], "z": z}, columns="xy,z")) == PADDED.tolist()
     assert load({"pos": FLAT, "rgb": FLAT}, columns="pos,rgb")[0].shape == (16, 6)
     assert lists(load(dict(zip("abc", FLAT.T, strict=True), lengths=[4, 7, 5]), columns="a,b,c")) == EXPECTED
@@ -335,3 +335,61 @@ def test_lists_and_descriptions_in_a_folder_are_skipped(tmp_path):
 def test_bytes_that_windows_leaves_undefined_keep_names_apart(tmp_path):
     assert len(load(write(tmp_path / "a.csv", b"set_id,x\n\x81a,1\n\x8da,2\n"))) == 2
     assert "cut short" in refusal(write(tmp_path / "a.csv", CSV.encode("utf-16")[:-1]))
+
+
+def test_a_structured_array_with_a_set_field_is_a_long_table(tmp_path):
+    owners = np.repeat([0, 1, 2], [4, 7, 5])
+    table = np.rec.fromarrays([owners, *FLAT.T, owners % 2], names="set_id,x,y,z,label")
+    np.save(tmp_path / "a.npy", table)
+    sets = load(tmp_path / "a.npy")
+    assert (lists(sets), sets.labels.tolist()) == (EXPECTED, [0, 1, 0])
+
+
+def test_a_field_of_flags_masks_padded_records(h5):
+    valid = np.arange(8) < np.array([[8], [2], [8], [5], [1]])
+    h5["tracks"] = np.rec.fromarrays([*np.moveaxis(PADDED, 2, 0), valid], names="a,b,c,valid")
+    sets = load(closed(h5))
+    assert lists(sets) == [one[real].tolist() for one, real in zip(PADDED, valid, strict=True)]
+
+
+def test_hdf5_attributes_give_labels_or_a_note(h5):
+    for index, one in enumerate(SETS):
+        h5[f"slide{index}/points"] = one
+        h5[f"slide{index}"].attrs["label"] = index % 2
+    h5["slide0/points"].attrs["scale_factor"] = 0.01
+    sets = load(closed(h5))
+    assert (lists(sets), sets.labels.tolist()) == (EXPECTED, [0, 1, 0])
+    assert "scale_factor" in notes(sets)
+
+
+def test_flattened_sets_take_the_width_of_the_model(h5):
+    import h5py
+
+    stored = h5.create_dataset("points", (3,), h5py.vlen_dtype(float))
+    for index, one in enumerate(SETS):
+        stored[index] = one.ravel()
+    assert lists(load(closed(h5), DataHint(3, (NamedInput("points", "set", 3),)))) == EXPECTED
+
+
+def test_a_leading_id_is_not_taken_for_x(tmp_path):
+    rows = [f"{index + 1} " + " ".join(f"{value:.3f}" for value in row) for index, row in enumerate(SETS[0])]
+    scan = write(tmp_path / "scan.xyz", "\n".join(rows))
+    molecule = write(tmp_path / "molecule.xyz", "4\n\n" + "\n".join(f"C {row}" for row in rows))
+    for path in (scan, molecule):
+        assert load(path)[0][:, :3].tolist() == EXPECTED[0] and notes(load(path))
+
+
+def test_doubles_read_as_single_precision_are_refused(tmp_path):
+    scan = write(tmp_path / "scan.bin", np.random.default_rng(1).normal(size=(400, 4)).tobytes())
+    assert "--bin-fields" in refusal(scan)
+
+
+def test_a_column_that_could_group_the_rows_is_named(tmp_path):
+    rows = [f"{owner},{x},{y},{z}" for owner, (x, y, z) in zip(np.repeat([7, 9], 8), FLAT, strict=True)]
+    path = write(tmp_path / "a.csv", "\n".join(["shot,x,y,z", *rows]))
+    assert "shot" in notes(load(path)) and len(load(path, set_column="shot")) == 2
+
+
+def test_records_under_a_key_are_sets(tmp_path):
+    document = {"version": 2, "samples": [{"points": one, "label": 1} for one in EXPECTED]}
+    assert lists(load(write(tmp_path / "a.json", json.dumps(document)))) == EXPECTED

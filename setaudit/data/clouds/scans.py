@@ -61,6 +61,11 @@ def read_kitti(reading: Reading) -> Stored:
         )
     values = np.frombuffer(raw, dtype)
     if given is None:
+        if np.count_nonzero(np.isfinite(values) & (np.abs(values) > 1e15)) > len(values) / 50:
+            raise reading.error(
+                f"gives absurdly large numbers as {layout}. "
+                "State its layout with --bin-fields, such as --bin-fields float64:x,y,z."
+            )
         if (width := _likelier_width(values, len(names))) is not None:
             example = ",".join([*AXES, *(f"f{index}" for index in range(3, width))])
             raise reading.error(
@@ -137,9 +142,7 @@ def read_molecules(lines: Sequence[str], reading: Reading) -> Stored:
         if declared:
             frame, properties = _declared_atoms(frame, declared[1], len(sizes) - 1, reading)
         elif any(len(words) > 4 for words in frame):
-            reading.note(
-                "Each atom's first three numbers were taken for its position, and the rest not used."
-            )
+            frame = _without_leading_id(frame, reading)
         if "lattice" in "".join(lines[at + 1 : at + 2]).lower():
             reading.note("The positions were read as stored, without the periodic images of the lattice.")
         atoms += frame
@@ -152,6 +155,17 @@ def read_molecules(lines: Sequence[str], reading: Reading) -> Stored:
     )
     names = (*AXES, "atomic_number", *properties)
     return ragged(rows, offsets_of(sizes), names, (0, 1, 2), unpadded=True)
+
+
+def _without_leading_id(frame: list[list[str]], reading: Reading) -> list[list[str]]:
+    """Atoms with further columns, less a whole number that stands before three fractions in each."""
+    if all(
+        len(words) > 4 and words[1].isdecimal() and all("." in one for one in words[2:5]) for words in frame
+    ):
+        reading.note("Each atom's position was read from after the whole number that follows its first word.")
+        return [[words[0], *words[2:]] for words in frame]
+    reading.note("Each atom's first three numbers were taken for its position, and the rest not used.")
+    return frame
 
 
 def _declared_atoms(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from setaudit.data.collection import offsets_of
 from setaudit.data.joined import Member, join, split_named
+from setaudit.data.labels import texts_of
 from setaudit.data.layout import from_arrays
 from setaudit.data.reading import Reading, listing, natural_key
 from setaudit.data.stored import LazyArray, SetSource
@@ -21,6 +22,9 @@ from setaudit.errors import require
 _CHUNK_CACHE_BYTES = 32 << 20
 _MAX_DEPTH = 8
 _SCANNED_ENTRIES = 1024
+_LABEL_ATTRIBUTE = "/label"
+"""Where a group's attribute `label` is kept among its arrays. No dataset can have this name."""
+_PACKING = ("scale_factor", "add_offset", "scale", "offset", "_FillValue", "missing_value")
 
 
 def read_hdf5(reading: Reading) -> SetSource:
@@ -28,10 +32,11 @@ def read_hdf5(reading: Reading) -> SetSource:
     groups = open_hdf5(reading)
     if "" in groups:
         return from_arrays(groups[""], reading)
-    members = [
-        Member.opened(name, from_arrays(arrays, reading), split=split_named(name.split("/")))
-        for name, arrays in groups.items()
-    ]
+    members = []
+    for name, arrays in groups.items():
+        label = texts_of(arrays.pop(_LABEL_ATTRIBUTE).whole).item() if _LABEL_ATTRIBUTE in arrays else None
+        member = Member.opened(name, from_arrays(arrays, reading), split=split_named(name.split("/")))
+        members.append(member.with_default("labels", label))
     return join(members, reading)
 
 
@@ -43,12 +48,15 @@ def open_hdf5(reading: Reading) -> dict[str, dict[str, LazyArray]]:
         found = sorted(
             _walk(file, "", (), False, reading), key=lambda one: (not _names_split(one[0]), one[1])
         )
-        groups = {}
+        groups, labels = {}, {}
         seen: dict[frozenset[Any], str] = {}
         for path, _, datasets in found:
             first = seen.setdefault(frozenset(one.id for one in datasets.values()), path) if path else path
             if first == path:
-                groups[path] = {name: _array(one, name, reading) for name, one in datasets.items()}
+                arrays = {one.id: _array(one, name, reading) for name, one in reversed(datasets.items())}
+                groups[path] = {name: arrays[one.id] for name, one in datasets.items()}
+                if path and np.size(label := file[path].attrs.get("label", ())) == 1:
+                    labels[path] = {_LABEL_ATTRIBUTE: LazyArray.of(np.asarray(label))}
             else:
                 reading.note(f"`{path}` is a link to the same data as `{first}`, which was read once.")
     top = groups.pop("", {})
@@ -62,11 +70,14 @@ def open_hdf5(reading: Reading) -> dict[str, dict[str, LazyArray]]:
         reading.tally("Groups not read, because the top level holds the sets", len(groups))
         return {"": top}
     shared = {name: array for name, array in top.items() if name.endswith(("names", "classes"))}
+    if len(groups) == 1:
+        lengths = {len(array) for array in paths.values() if array.ndim > 1}
+        shared |= {name: array for name, array in top.items() if len(array) in lengths}
     if unused := [name for name in top if name not in shared]:
         reading.note(
             f"The groups hold the sets, and these arrays above them were not used: {listing(unused)}."
         )
-    return {name: shared | groups[name] for name in sorted(groups, key=natural_key)}
+    return {name: shared | groups[name] | labels.get(name, {}) for name in sorted(groups, key=natural_key)}
 
 
 def _names_split(path: str) -> bool:
@@ -103,6 +114,8 @@ def _array(dataset: Any, name: str, reading: Reading) -> LazyArray:
 
     if dataset.is_virtual or dataset.external:
         raise _elsewhere(name, reading)
+    if ignored := [one for one in dataset.attrs if one in _PACKING]:
+        reading.note(f"`{name}` was read as stored, without applying its attribute {listing(ignored)}.")
     text = h5py.check_string_dtype(dataset.dtype) is not None
     array = LazyArray(
         dataset.shape or (1,),

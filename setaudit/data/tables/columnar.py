@@ -135,7 +135,9 @@ def _sets(batches: Callable[[], Iterator[Any]], size: int, kind: str, reading: R
         with reading.parsing(kind):
             table, above = pa.Table.from_batches([batch for _, batch in run]), run[0][0]
             columns = _columns(table.column_names, [one.combine_chunks() for one in table.columns], own)
-        return long_form(DataTable(columns, len(table), lambda row: f"table row {above + row}"), own)
+        return long_form(
+            DataTable(columns, len(table), lambda row: f"table row {above + row}", events=kind == "ROOT"), own
+        )
 
     if stored := pieces.in_pieces(numbered, parse, reading):
         return stored

@@ -34,8 +34,12 @@ def read_json(reading: Reading) -> Stored:
     if stored := text_in_pieces(parse, reading):
         return stored
     records, place = _records(read_text(reading), reading)
-    if len(records) == 1 and isinstance(records[0], dict) and _holds_arrays(records[0]):
-        return from_memory(records[0], reading)
+    if len(records) == 1 and isinstance(records[0], dict):
+        if _holds_arrays(records[0]):
+            return from_memory(records[0], reading)
+        if len(nested := [key for key, value in records[0].items() if _lists_sets(value)]) == 1:
+            reading.note(f"The records are those in {nested[0]}.")
+            return _sets(records[0][nested[0]], lambda row: f"record {row}", reading)
     return _sets(records, place, reading)
 
 
@@ -91,6 +95,14 @@ def _invalid(line: int, error: Exception, reading: Reading) -> Exception:
 def _holds_arrays(record: dict[str, Any]) -> bool:
     """Whether a lone record is a whole collection, with the arrays of an .npz."""
     return "offsets" in record or any(_depth(value) > _MAX_DEPTH_OF_SET for value in record.values())
+
+
+def _lists_sets(value: Any) -> bool:
+    """Whether this is a list of records that hold lists themselves, as no element of plain numbers does."""
+    first = value[0] if isinstance(value, list) and value else None
+    if not isinstance(first, dict) or {"x", "y"} <= {key for key, one in first.items() if not _depth(one)}:
+        return False
+    return any(isinstance(one, list) for one in first.values())
 
 
 def _depth(value: Any) -> int:

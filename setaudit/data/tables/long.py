@@ -1,4 +1,4 @@
-"""RowGroups a table's rows into sets, and finds the columns that describe a whole set."""
+"""Groups a table's rows into sets, and finds the columns that describe a whole set."""
 
 from __future__ import annotations
 
@@ -66,7 +66,9 @@ def set_order(names: list[str], interleaved: bool) -> list[str]:
     return sorted(names, key=int) if numbered else names
 
 
-def one_group(table: DataTable, free: Sequence[DataColumn], reading: Reading) -> RowGroups:
+def one_group(
+    table: DataTable, free: Sequence[DataColumn], features: Sequence[DataColumn], reading: Reading
+) -> RowGroups:
     """All rows as one set, unless a column looks as if it groups them."""
     for column in free if reading.options.columns is None else ():
         grouping = column.sizes is None and (is_identifier(column) or column.key in _GROUPING)
@@ -75,7 +77,24 @@ def one_group(table: DataTable, free: Sequence[DataColumn], reading: Reading) ->
                 f"has no set_id column, and {column.name!r} looks like one. Pass it as --set-column; "
                 "or, if the table is one set, name its features with --columns."
             )
+    spare = [one for one in free if one.key not in AXES and not (reading.columns and one in features)]
+    if table.named and (
+        runs := [column.name for column in spare if column.sizes is None and _comes_in_runs(column.values)]
+    ):
+        reading.note(
+            f"The table was read as one set. If {listing(runs, 3)} groups its rows, use --set-column."
+        )
     return RowGroups(np.zeros(table.length, dtype=np.int64), None)
+
+
+def _comes_in_runs(values: NDArray[Any]) -> bool:
+    """Whether equal ids stand together, a few runs of them."""
+    starts = values[np.r_[True, values[1:] != values[:-1]]]
+    if not 1 < len(starts) <= len(values) / 2 or (
+        values.dtype.kind == "f" and np.any(starts != starts.round())
+    ):
+        return False
+    return len(set(starts.tolist())) == len(starts)
 
 
 def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
@@ -90,11 +109,11 @@ def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
         table, [column for column in free if column.sizes is not None] or free, reading
     )
     groups = groups_by(roles["set"], table, reading) if "set" in roles else None
-    if _rows_are_sets(features, groups, reading):
+    if _rows_are_sets(features, groups, table, reading):
         groups = groups or RowGroups(np.arange(table.length), None)
         rows, table_rows, names = list_elements(features, table, reading)
     else:
-        groups = groups or one_group(table, free, reading)
+        groups = groups or one_group(table, free, features, reading)
         (rows, names), table_rows = _row_elements(features, table, reading), np.arange(table.length)
     markers = {column: role for column, role in markers.items() if column not in features}
     labels = _element_labels(roles, groups, table_rows, table, scan, reading)
@@ -116,6 +135,7 @@ def long_form(table: DataTable, reading: Reading, scan: bool = False) -> Stored:
         per_set=attributes(roles, others, groups, table, reading),
         names=groups.names,
         interleaved=groups.interleaved,
+        long="set" in roles and all(column.sizes is None for column in features),
         locate=lambda index, row: table.place(int(table_rows[offsets[index] + row])),
     )
     return stored if labels is None else stored.with_element_labels(LazyArray.of(labels[kept]))
@@ -163,7 +183,9 @@ def _element_labels(
     return values if found else None
 
 
-def _rows_are_sets(features: Sequence[DataColumn], groups: RowGroups | None, reading: Reading) -> bool:
+def _rows_are_sets(
+    features: Sequence[DataColumn], groups: RowGroups | None, table: DataTable, reading: Reading
+) -> bool:
     """Whether list cells hold a set's elements, and not one element's features."""
     if any(column.sizes is None for column in features):
         return False
@@ -173,7 +195,11 @@ def _rows_are_sets(features: Sequence[DataColumn], groups: RowGroups | None, rea
         return True
     if groups is not None:
         return groups.count == len(groups.owners)
-    return len(features) > 1 or reading.hint.tokens or reading.hint.dim == 1 or first.key == "token_ids"
+    scalars = reading.hint.tokens or reading.hint.dim == 1 or first.key == "token_ids"
+    if len(features) > 1 or scalars or (table.events and reading.hint.dim != first.sizes[0]):
+        return True
+    reading.note(f"The lists in {first.name} are equally long, and each was read as one element of one set.")
+    return False
 
 
 def _row_elements(
@@ -196,6 +222,11 @@ def _usual(
     if not named and names:
         if width == 6 and len(rows) > 0 and _mostly_unit(rows[:, 3:]):
             return AXES + NORMALS, (0, 1, 2)
+        if width > 3 and _starts_with_counter(rows):
+            if scan:
+                reading.note("Column 0 counts the rows, so it was taken for an id and not for x.")
+                return names, (1, 2, 3)
+            reading.note("Column 0 counts the rows. If it is an id, leave it out with --columns.")
         return names, (0, 1, 2) if scan and width > 3 else None
     axes = tuple(index for index, name in enumerate(names) if DataColumn(name, rows).key in AXES)
     if len(axes) < width and scan and len(axes) == 3:
@@ -205,6 +236,12 @@ def _usual(
             f"The features are the columns {listing(names)}, in that order. --columns chooses others."
         )
     return names, None
+
+
+def _starts_with_counter(rows: Floats) -> bool:
+    """Whether a row number stands before three columns of fractions."""
+    counts = len(rows) > 2 and rows[0, 0] in (0, 1) and np.all(np.diff(rows[:, 0]) == 1)
+    return bool(counts and np.all(np.any(rows[:, 1:4] != rows[:, 1:4].round(), axis=0)))
 
 
 def _mostly_unit(vectors: Floats) -> bool:

@@ -79,6 +79,8 @@ class DataTable:
     """Names a row for a message: its line or record."""
     named: bool = True
     """Whether the file names its columns."""
+    events: bool = False
+    """The format has a row for each event, so a list holds its elements even if all are equally long."""
 
     def choose(self, wanted: str, reading: Reading) -> list[DataColumn]:
         """The columns that a --columns list names. A field's own name is enough, if no other has it."""

@@ -192,12 +192,14 @@ class _Search:
     def _is_convincing(self, fit: Fit) -> bool:
         structure, signature = fit.structure, fit.signature
         masks_work = not signature.having("mask", "padding") or any(pool.masked for pool in structure.pools)
+        masks_work &= not lone_masks([one for one in signature.inputs if one.name not in self.given.roles])
         widths = [one.width for one in signature.having("set")]
         one_set = all(one.name in self.given.roles for one in signature.having("set")[1:])
         one_set = one_set or joins_inputs(structure.net, widths)
         batch_as_features = signature.anchor.axes[0].role == "feature"  # unless nothing else fits
         forgiven = {MIXES_BATCH} if len(signature.anchor.positions("batch")) == 1 else set()
-        reasons = {node.op.reason for node in structure.net.opaque if isinstance(node.op, ops.Opaque)}
+        unread = [node.op for node in structure.net.opaque if not isinstance(node.op, ops.Nearest)]
+        reasons = {op.reason for op in unread if isinstance(op, ops.Opaque)}
         pooling = bool(structure.pools) or fit.element_axis is not None
         return pooling and reasons <= forgiven and masks_work and one_set and not batch_as_features
 
