@@ -105,10 +105,13 @@ class Implied(NamedTuple):
     needs_box: bool = False
 
 
-def implied(known: Mapping[Cell, float], cells: Sequence[Cell], box: Interval | None) -> dict[Cell, Implied]:
-    """The least bound that follows for each of `cells`. A cell's own bound wins a tie."""
+def implied(
+    known: Mapping[Cell, float], cells: Sequence[Cell], box: Interval | None, across: bool = True
+) -> dict[Cell, Implied]:
+    """The least bound that follows for each of `cells`, `across` metrics too. A cell's own wins a tie."""
     found = {cell: Implied(upper, cell) for cell, upper in known.items() if upper < math.inf}
-    steps = [(a, b, *step) for a in cells for b in cells if a != b for step in _steps(a, b, box)]
+    pairs = [(a, b) for a in cells for b in cells if a != b and (across or a.metric == b.metric)]
+    steps = [(a, b, *step) for a, b in pairs for step in _steps(a, b, box)]
     for _ in cells:
         for source, target, factor, needs_box in steps:
             if (start := found.get(source)) is None:

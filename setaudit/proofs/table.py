@@ -48,7 +48,7 @@ def fill_table(
     for cell in table.open_cells:
         effort = "fast" if method == "tight" and cell.metric not in metrics else method
         routes[cell] = min(table.routes(cell, effort, propose), key=lambda route: route.upper)
-    best = implied({cell: route.upper for cell, route in routes.items()}, table.open_cells, domain.box)
+    best = table.implied({cell: route.upper for cell, route in routes.items()}, domain.box)
     if method == "spectral":
         best |= spectral
     return tuple(
@@ -72,7 +72,7 @@ def reprove(structure: Scope, domain: Domain, cell: Cell, certificate: Mapping[s
         box = domain.box if certificate["steps_on_box"] else None
     except (KeyError, TypeError) as error:
         raise CertificateError("the certificate is incomplete") from error
-    if (found := implied({source: route.upper}, table.open_cells, box).get(cell)) is None:
+    if (found := table.implied({source: route.upper}, box).get(cell)) is None:
         raise CertificateError("the certificate gives no bound for this metric and these sizes")
     return table.proved(cell, found, route, table.spectral().get(cell))
 
@@ -109,11 +109,15 @@ class _Table:
             self._outcomes[key] = graph_bound(self.structure.net, cell.metric, sizes, box, method)
         return self._outcomes[key]
 
+    def implied(self, known: Mapping[Cell, float], box: Interval | None) -> dict[Cell, Implied]:
+        """Each cell measures outputs for each element by its own metric, so no other metric helps."""
+        return implied(known, self.open_cells, box, across=not self.structure.net.output.order)
+
     def spectral(self) -> dict[Cell, Implied]:
         """The paper's bounds, which know no box. Other cells only fill in where a cell has none."""
         direct = {cell: self.outcome(cell, None, PAPER).upper for cell in self.open_cells}
         own = {cell: Implied(upper, cell) for cell, upper in direct.items() if upper < math.inf}
-        return implied(direct, self.open_cells, None) | own
+        return self.implied(direct, None) | own
 
     def routes(self, cell: Cell, method: str, propose: Proposer) -> Iterator[Derivation]:
         """Those that need no box come first, and so win a tie."""
@@ -125,9 +129,8 @@ class _Table:
             return
         chain = least_chain(self.structure.net, Claim(*cell, self.box), method, propose)
         # At equal size, matching is a multiple of EMD. Without attention, the chain is the graph's own.
-        known = (Metric(cell.metric).pads and cell.sizes == "equal") or (
-            chain is not None and not self._attends
-        )
+        multiple = Metric(cell.metric).pads and cell.sizes == "equal" and not self.structure.net.output.order
+        known = multiple or (chain is not None and not self._attends)
         for box in dict.fromkeys([None, self.box]):
             norms = self.outcome(cell, box, NORMS)
             yield Derivation(norms.upper, NORMS, box is not None)

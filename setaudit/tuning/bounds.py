@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet
@@ -58,6 +59,8 @@ def _proposals(net: SetNet, claim: Claim, effort: str) -> Iterator[tuple[str, Js
         return
     for method in _PROPOSERS if effort == "tight" else ["closed-form chain"]:
         for reduction in reductions(model, claim):
+            if method != "closed-form chain" and not progress.time_left():
+                return
             problem = pose(model, reduction.box, reduction.size)
             if problem.box is not None and method != "regions" and not problem.is_narrowed:
                 problem = pose(model, None, reduction.size)  # the same chains, which are solved already

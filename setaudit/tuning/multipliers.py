@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from setaudit.arrays import Floats
-from setaudit.progress import Advance
+from setaudit.progress import Advance, time_left
 from setaudit.proofs.chain.closed_form import ChainFit, closed_forms, recorded, storable
 from setaudit.proofs.chain.links import Ball, Linear, Link, Slopes, transposed
 from setaudit.proofs.chain.shapes import Shape, load, open_links, row_squares, top_eigenvalue
@@ -100,6 +100,8 @@ def _sweeps(links: Sequence[Link], goal: _Goal, steps: int, advance: Advance | N
             gradients[at] = _steered(backward[at], gradients[at + 1], values[at], floor)
         if advance:
             advance(1)
+        if not time_left():
+            break
     opened = [(at, link) for at, link in enumerate(links) if isinstance(link, Slopes) and not link.is_fixed]
     return [
         slopes.radius * _sizes(gradients[at + 1], floor) / _sizes(values[at], floor) for at, slopes in opened

@@ -105,6 +105,8 @@ def _tuned_channels(problem: Problem) -> list[ChainFit]:
             weights = np.eye(1, width, number)[0] if alone else _sensitivities(problem, least_extents(fits))
             fits.append(tune.for_channels(links, weights, _STEPS // 4))
             advance(1)
+            if not progress.time_left():
+                break
     return fits
 
 
@@ -172,7 +174,7 @@ def cover(problem: Problem, regions: Regions) -> list[Json]:
             cases.append(Case(view, fits[-1].shape))
         advance(1)
         for _ in range(_LOCAL_CASES):
-            if cases[-1].cost < _CHEAP and fits[-1].multipliers:
+            if cases[-1].cost < _CHEAP and fits[-1].multipliers and progress.time_left():
                 worst = sample[largest(bounds_of(regions, sample, cases), 8 * _GROUP)]
                 fits.append(_local(problem, regions, view, worst))
                 cases.append(Case(view, fits[-1].shape))

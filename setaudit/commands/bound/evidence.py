@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.proofs import proofs_for
-from setaudit.commands.bound.result import BoundResult, CounterexamplePair, SetPair, WitnessPair
+from setaudit.commands.bound.result import BoundResult, CounterexamplePair, Margins, SetPair, WitnessPair
 from setaudit.commands.describe import rows_of
 from setaudit.commands.session import Session
 from setaudit.distances.metric import Metric
 from setaudit.files import atomic_write
+from setaudit.model.output import interpret
 from setaudit.proofs.proof import Cell, Proof
 from setaudit.search.witness.arena import Arena, Pair
 from setaudit.search.witness.counterexamples import Counterexample, CounterexampleSearch
@@ -21,8 +23,9 @@ from setaudit.search.witness.replay import Witness, typical_change
 from setaudit.search.witness.search import WitnessSearch
 from setaudit.threats.domain import Domain
 
-_SHORT_SEARCH = 0.1
-"""The share of the effort that `--save` spends without `--method tight`."""
+_BRIEF_SEARCH, _SHORT_SEARCH = 0.01, 0.1
+"""The shares of the effort without `--method tight`: for every proved bound, and for `--save`."""
+_BRIEF_SIZE, _MARGIN_SETS = 512, 100
 _MORE_DATA = 10
 """How many times more of the data's sets `--method tight` tries."""
 
@@ -45,26 +48,52 @@ def find_counterexamples(
     arena: Arena, proofs: Sequence[Proof], seed: int, blind_to_counts: bool
 ) -> dict[Cell, Counterexample]:
     """One for each cell without a proof, where one turns up."""
-    if not is_replayable(arena):
+    if not is_replayable(arena) or arena.model.per == "element":
         return {}
     search = CounterexampleSearch(arena, seed, blind_to_counts)
-    found = {proof.cell: search.find(proof.cell) for proof in proofs if proof.upper is None}
+    found = {one.cell: search.find(one.cell) for one in proofs if one.upper is None and progress.time_left()}
     return {cell: one for cell, one in found.items() if one is not None}
 
 
 def find_witnesses(arena: Arena, open_cells: Sequence[Proof], options: BoundOptions) -> list[Witness]:
     """For each metric with a cell that no counterexample has settled: at the data, and by search."""
-    if not is_replayable(arena):
+    if not is_replayable(arena) or (arena.model.per == "element" and not arena.model.exact):
         return []
     search, tight = WitnessSearch(arena, options.seed), options.method == "tight"
     found: list[Witness | None] = []
-    for metric in dict.fromkeys(proof.metric for proof in open_cells):
-        found.append(search.at_data(metric, options.effort * (_MORE_DATA if tight else 1)))
-        if tight or options.save:
-            effort = options.effort * (1 if tight else _SHORT_SEARCH)
-            sizes = _search_sizes(arena, [proof for proof in open_cells if proof.metric == metric])
-            found += [search.anywhere(metric, size, effort) for size in sizes]
+    effort = options.effort * (1 if tight else _SHORT_SEARCH if options.save else _BRIEF_SEARCH)
+    metrics = list(dict.fromkeys(proof.metric for proof in open_cells))
+    for done, metric in enumerate(metrics):
+        cells = [one for one in open_cells if one.metric == metric and (tight or options.save or one.upper)]
+        with progress.time_share(1 / min(len(metrics) - done, 2)):
+            with progress.time_share(0.3):
+                found.append(search.at_data(metric, options.effort * (_MORE_DATA if tight else 1)))
+            found += [search.anywhere(metric, size, effort) for size in _search_sizes(arena, cells, tight)]
     return [witness for witness in found if witness is not None and witness.ratio > 0]
+
+
+def margins_at_data(arena: Arena, seed: int) -> Margins | None:
+    """How far the outputs of a seeded sample of the data are from a change of class, or from each other."""
+    model, data = arena.model, arena.data
+    if data is None or model.per == "element":
+        return None
+    runnable = np.flatnonzero(
+        np.isin(data.sizes, [size for size in set(data.sizes) if arena.runs(int(size))])
+    )
+    if not len(runnable) or not progress.time_left():
+        return None
+    sets = data.take(np.sort(np.random.default_rng(seed).permutation(runnable)[:_MARGIN_SETS]))
+    outputs = model.run(sets)
+    if not np.isfinite(outputs).all():
+        return None
+    output = interpret(model, sets, outputs).output
+    if output.classifies:
+        rules = zip(outputs, map(output.specification, outputs), strict=True)
+        gaps = [np.min((a @ y - b) / np.linalg.norm(a, axis=1)) for y, (a, b) in rules]
+    else:
+        gaps = list(np.linalg.norm(outputs - np.median(outputs, axis=0), axis=1))
+    kind: Literal["class", "spread"] = "class" if output.classifies else "spread"
+    return Margins(kind=kind, median=float(np.median(gaps)), sets=len(sets)) if np.median(gaps) > 0 else None
 
 
 def withdraws_proofs(session: Session, arena: Arena, pairs: Sequence[Pair]) -> bool:
@@ -75,17 +104,24 @@ def withdraws_proofs(session: Session, arena: Arena, pairs: Sequence[Pair]) -> b
     )
 
 
-def _search_sizes(arena: Arena, proofs: Sequence[Proof]) -> list[int]:
+def _search_sizes(arena: Arena, proofs: Sequence[Proof], tight: bool) -> list[int]:
     """Constants grow with the size, so the stated sizes are searched, or else a usual one."""
+    if not proofs:
+        return []
     stated = {proof.size for proof in proofs if proof.size is not None and arena.runs(proof.size)}
-    usual = arena.usual_size(*proofs[0].cell.size_range(proofs[0].least_size))
+    smallest, largest = proofs[0].cell.size_range(proofs[0].least_size)
+    brief = None if tight else arena.usual_size(smallest, min(largest, max(smallest, _BRIEF_SIZE)))
+    usual = brief or arena.usual_size(smallest, largest)
     return sorted(stated) or ([usual] if usual else [])
 
 
-def change_in_cell(arena: Arena, proof: Proof) -> float | None:
-    """The typical change of output between unrelated sets that the proof covers."""
+def telling_change(arena: Arena, proof: Proof, margins: Margins | None) -> float | None:
+    """A change of output that matters: the data's margin, or a tenth of that between unrelated sets."""
+    if margins:
+        return margins.median
     size = arena.usual_size(*proof.cell.size_range(proof.least_size))
-    return (typical_change(arena, size) or None) if size and is_replayable(arena) else None
+    usable = is_replayable(arena) and arena.model.per == "set"
+    return (typical_change(arena, size) / 10 or None) if size and usable else None
 
 
 def witness_pair(witness: Witness) -> WitnessPair:

@@ -24,7 +24,7 @@ def gates_of(result: BoundResult, options: BoundOptions) -> tuple[Gate, ...]:
             figure = replace(figure, breach=f"There is no {what}: see the counterexample.")
         elif bound.lower is not None and bound.lower > limit:
             breach = f"Two sets have a ratio of {lower(bound.lower)}, so no {what} is within {number(limit)}."
-            figure = replace(figure, value=bound.upper or bound.lower, breach=breach)
+            figure = replace(figure, value=bound.upper or bound.lower, breach=breach, doubts=())
         elif any(_covers_data(other, bound.metric, limit) for other in result.bounds):
             figure = replace(figure, doubts=())
         name = f"max-bound:{bound.metric}" if len(result.stated) > 1 else "max-bound"
@@ -37,7 +37,8 @@ def tracked(result: BoundResult) -> Iterator[Tracked]:
     for bound in result.bounds:
         upper = math.inf if bound.status == "not_lipschitz" else bound.upper
         name = f"{bound.metric} bound, {_REGIMES[bound.sizes].format(bound.size)}"
-        figure = replace(_figure(result, bound), value=upper, doubts=())
+        cut_short = tuple(doubt for doubt in bound.doubts if doubt.subject == "coverage")
+        figure = replace(_figure(result, bound), value=upper, doubts=cut_short)
         yield Tracked(name, figure, assumptions=bound.assumptions)
 
 
@@ -59,4 +60,5 @@ def _figure(result: BoundResult, bound: Bound) -> Figure:
 
 def _covers_data(bound: Bound, metric: str, limit: float) -> bool:
     """Whether this row, which may be for other sizes than the stated ones, holds DATA within the limit."""
-    return bound.metric == metric and bound.upper is not None and bound.upper <= limit and not bound.doubts
+    is_met = all(doubt.subject != "condition" for doubt in bound.doubts)
+    return bound.metric == metric and bound.upper is not None and bound.upper <= limit and is_met

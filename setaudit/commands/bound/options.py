@@ -15,16 +15,14 @@ class BoundOptions(TimeOptions, DataOptions, DomainOptions, ModelOptions):
     )
     method: str = option(
         "fast",
-        "spectral: the product of norms. fast: the closed-form chain. tight: optimised, with a witness.",
+        "spectral: the product of norms. fast: the closed-form chain. tight: optimised, with a long search.",
         metavar="HOW",
         choices=("spectral", "fast", "tight"),
     )
     effort: float = option(
         1.0, "Scales the number of steps in the search for witnesses.", metavar="X", minimum=0.01, maximum=100
     )
-    save: Path | None = option(
-        None, "Write the witness pairs to this .npz file, after a short search at least.", metavar="PATH"
-    )
+    save: Path | None = option(None, "Write the witness pairs to this .npz file.", metavar="PATH")
     max_bound: tuple[float | str, ...] = option(
         (),
         "Pass only with a proved bound this low. METRIC=LIMIT limits one metric. Repeatable.",

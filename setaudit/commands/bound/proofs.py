@@ -16,11 +16,14 @@ from setaudit.tuning.bounds import prove
 
 
 def proofs_for(
-    session: Session, domain: Domain, metrics: Sequence[str], method: str = "fast"
+    session: Session, domain: Domain, metrics: Sequence[str], method: str = "fast", as_sets: bool = False
 ) -> tuple[Proof, ...]:
-    """One proof for each metric and size regime. None has a bound if the model is not its set network."""
-    structure, unprovable = session.model.structure, session.model.unprovable
-    if unprovable:
+    """One proof for each metric and size regime. None has a bound if the model is not its set network.
+
+    Outputs for each element get a bound only `as_sets`: on the same metric between the two sets of outputs.
+    """
+    structure = session.model.structure
+    if unprovable := session.model.misread if as_sets else session.model.unprovable:
         reason = f"Nothing can be proved, because {unprovable}."
         if structure.net.opaque:
             reason += " " + obstacles(structure)[1]

@@ -28,7 +28,7 @@ from setaudit.version import __version__
 
 Stored = Mapping[str, Any]
 CHECKED = fields(
-    top="stated_sizes box",
+    top="stated_sizes box outputs_as_sets",
     bounds="metric sizes size status upper spectral lower gap assumptions certificate.*",
     witnesses="metric ratio distance output_distance x y",
     counterexamples="output_distance x y",
@@ -81,6 +81,8 @@ def _table_faults(
         box,
     ):
         yield "The sizes or the box are not those of the settings."
+    if report.get("outputs_as_sets", False) != (arena.model.per == "element"):
+        yield "The report is about another kind of output."
     if set(range(len(report["counterexamples"]))) - {bound.counterexample for bound in bounds}:
         yield "A counterexample belongs to no row."
 
@@ -98,8 +100,8 @@ def _witness_faults(stored: Stored, witness: Witness | None) -> Iterator[str]:
 def _proof_faults(
     bound: Bound, layers: Sequence[Stored], session: Session, domain: Domain, sets: SetCollection | None
 ) -> Iterator[str]:
-    if session.model.unprovable:
-        yield f"Nothing can be proved, because {session.model.unprovable}."
+    if session.model.misread:
+        yield f"Nothing can be proved, because {session.model.misread}."
         return
     try:
         proof = reprove(session.model.structure, domain, bound.cell, bound.certificate or {})
@@ -116,14 +118,16 @@ def _proof_faults(
     factors = sorted((layer.factor for layer in proof.layers), reverse=True)
     for stated, factor in zip(layers, factors, strict=False):
         yield differs(f"The factor of node '{stated['node']}'", stated["factor"], factor)
-    if len(found := contradictions(session, domain, proof, sets)) > len(bound.doubts):
+    if len(found := contradictions(session, domain, proof, sets)) > sum(
+        one.subject == "condition" for one in bound.doubts
+    ):
         yield f"{found[0].text} The report does not say so."
 
 
 def _counterexample_faults(
     bound: Bound, report: Stored, arena: Arena, blind_to_counts: bool
 ) -> Iterator[str]:
-    if bound.counterexample is None or not is_replayable(arena):
+    if bound.counterexample is None or not is_replayable(arena) or arena.model.per == "element":
         yield "There is no counterexample to replay."
         return
     stored = report["counterexamples"][bound.counterexample]

@@ -37,7 +37,7 @@ class Bound:
     counterexample: int | None = None
     """A position in `counterexamples`."""
     doubts: tuple[Doubt, ...] = ()
-    """The conditions of the proof that sets of DATA do not meet."""
+    """The conditions of the proof that sets of DATA do not meet, and tuning that a time limit cut short."""
     certificate: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property
@@ -77,6 +77,16 @@ class CounterexamplePair(SetPair):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Margins:
+    """How large a change of output matters, in Euclidean norm, on a sample of the data."""
+
+    kind: Literal["class", "spread"]
+    """An output's distance from a change of class, or else from the median output."""
+    median: float
+    sets: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class BoundResult(Result):
     command: str = "bound"
     bounds: tuple[Bound, ...]
@@ -91,6 +101,9 @@ class BoundResult(Result):
     layers: tuple[LayerGain, ...] = ()
     """The factors of the product of norms for the row `layers_of`, largest first."""
     layers_of: int | None = None
+    margins: Margins | None = None
+    outputs_as_sets: bool = False
+    """The model has an output for each element, and each row's metric measures those sets of outputs too."""
 
     @property
     def stated(self) -> tuple[Bound, ...]:

@@ -15,9 +15,9 @@ from setaudit.search.witness.replay import Witness
 
 _TOLERANCE = 1e-6
 """For the float64 rounding of a ratio over a short step."""
-_USELESS_GAP = 1000
+_USELESS_GAP, _FAIR_GAP = 1000, 30
 _USELESS_REACH = 1e-4
-"""A bound is of no use if it lets a move of this share of the region's scale do what any other set does."""
+"""A bound is of no use if it lets a move of this share of the region's scale make a change that matters."""
 
 _EDITS: dict[Kind, str] = {
     "reorder": "Reordering a set of {x}",
@@ -87,13 +87,14 @@ def bracketed(row: Bound, witnesses: Sequence[Witness]) -> Bound:
 
 
 def judged(row: Bound, change: float | None, scale: float, searched: bool) -> Bound:
-    """Marks a bound that is too large to be of use. `change` is typical of unrelated sets.
+    """Marks a bound that is too large to be of use. `change` is one that matters.
 
-    A searched witness settles it. Without one, the test is how small a move the bound allows that change.
+    A long search for a witness settles it, and so does a near witness. Otherwise the test is how small a
+    move the bound allows that change.
     """
     if not row.upper:
         return row
-    if searched and row.gap is not None:
+    if row.gap is not None and (searched or not _FAIR_GAP < row.gap <= _USELESS_GAP):
         return replace(row, too_large=row.gap > _USELESS_GAP)
     one_element = scale / (row.size or 1) if Metric(row.metric).averages else scale
     return replace(row, too_large=change is not None and change / row.upper < _USELESS_REACH * one_element)

@@ -55,6 +55,8 @@ def _table(result: BoundResult) -> Table:
     if witnessed:
         columns += [Column("witness", "observed"), "gap"]
         caption = f"The true constant lies between the witness and the bound. {caption}"
+    if result.outputs_as_sets:
+        caption = f"The outputs for each element are compared as sets, by the row's metric. {caption}"
     return Table(columns, rows, caption if any(bound.upper is not None for bound in result.bounds) else "")
 
 

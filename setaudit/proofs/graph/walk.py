@@ -9,7 +9,7 @@ import numpy as np
 
 from setaudit.distances.metric import Metric
 from setaudit.network import ops
-from setaudit.network.interval import Interval, Sizes
+from setaudit.network.interval import Interval, Sizes, times
 from setaudit.network.network import Node, SetNet, interval_of
 from setaudit.network.rewrite.passes import expand, split_maxout, standard
 from setaudit.proofs.chain.shapes import InfeasibleError
@@ -29,12 +29,24 @@ class Walk:
 
     net: SetNet
     changes: dict[Node, Change]
+    coupling: Coupling
 
     @cached_property
     def bound(self) -> float:
-        """Infinite if the numbers overflow."""
-        output = self.changes[self.net.output]
-        radius = output[WHOLE].radius if output else 0.0
+        """Infinite if the numbers overflow.
+
+        Outputs for each element are two sets, measured like the inputs. They are paired as their elements
+        are, so the distance is at most the elements' own term plus that of the whole set, which a matching
+        counts once for each pair.
+        """
+        output, coupling = self.net.output, self.coupling
+        radii = {term: reach.radius for term, reach in self.changes[output].items()}
+        whole, pairs = radii.pop(WHOLE, 0.0), 1.0
+        if output.order and coupling.metric.pads:
+            pairs = coupling.sizes[1]
+            if not coupling.same_size:
+                raise NoBound(output, "unequal sizes", "gives an output to each unmatched element as well")
+        radius = sum(radii.values()) + float(times(pairs, whole))
         return math.inf if math.isnan(radius) else radius
 
     def gains(self) -> dict[Node, float]:
@@ -74,7 +86,7 @@ class Walker:
             return RULES[type(node.op)](at, node.op, *changes)
 
         start = self._starts.setdefault(kind, kind.ball(1.0, net.input.width))
-        return Walk(net, net.forward(rule, {net.input: {0: start}}))
+        return Walk(net, net.forward(rule, {net.input: {0: start}}), coupling)
 
     def _at_origin(self, coupling: Coupling) -> dict[Node, Interval]:
         """The range of each per-element value at an element that is 0, whatever the others are."""
@@ -130,7 +142,7 @@ def _outcomes(
 ) -> Iterator[Outcome]:
     for coupling in couplings(metric, sizes, box):
         yield _walked(walker, coupling, kind)
-    if metric.pads and sizes[0] < sizes[1] and clearance(box):
+    if metric.pads and sizes[0] < sizes[1] and clearance(box) and not walker.net.output.order:
         yield _by_range(walker, matching_at_equal_size(sizes, box), kind)
 
 

@@ -160,6 +160,11 @@ class Arena:
             len(elements) > 0 and np.array_equal(self.clip(elements), elements) and self.runs(len(elements))
         )
 
+    def outputs(self, sets: SetCollection) -> Floats:
+        """A row for each set. Outputs for each element are flattened, so those sets must be of one size."""
+        run = self.model.run if self.model.per == "set" else self.model.run_elements
+        return run(sets).reshape(len(sets), -1)
+
     def collection(self, sets: Sequence[Floats], context: Mapping[str, Floats]) -> SetCollection:
         """Admitted sets in the form that the model takes."""
         extras = {name: np.tile(values, (len(sets), 1)) for name, values in context.items()}

@@ -89,6 +89,8 @@ def evolved_moves(
     total = exploring * len(plan) + refining + polishing
     with progress.task("Searching for a witness", total) as advance, np.errstate(all="ignore"):
         for counts in plan:
+            if stages and not progress.time_left():
+                break
             stages.append(begin(counts))
             for _ in range(exploring):
                 _breed(stages[-1], schedule.explore, rng)
@@ -96,6 +98,8 @@ def evolved_moves(
         for turn in range(refining):
             _breed(_ranked(stages)[min(turn % 4 // 3, len(stages) - 1)], schedule.refine, rng)
             advance(1)
+        if not (polishing and progress.time_left()):
+            return [stage.climber.move(stage.elite, 0) for stage in _ranked(stages)[:1]]
         last = begin(_ranked(stages)[0].climber.net.counts, fine=True)
         for _ in range(polishing):
             _breed(last, _POLISH, rng)
@@ -127,7 +131,7 @@ def _begin(
     counts = climber.net.counts
     cost = work(climber.net.net, len(counts)) * np.dtype(climber.net.xp.dtype).itemsize / 4
     affordable = int(np.clip(_MOST_WORK / cost, 2, schedule.several))
-    population = int(np.clip(_USUAL_WORK / cost, affordable, 96))
+    population = int(np.clip(_USUAL_WORK / cost, affordable, max(96 * patience, 16)))
     steps = max(4, int(schedule.steps * min(_MOST_WORK / (cost * population), patience)))
     sets = fresh_sets(climber.arena, max(population, 4), len(counts), rng)
     climber.net.calibrate(sets)
@@ -147,6 +151,8 @@ def _inherited(stage: _Stage, counts: Ints) -> Population:
 
 def _breed(stage: _Stage, mood: _Mood, rng: np.random.Generator) -> None:
     """One generation. No one softness or rate suits every model, so they are drawn anew each time."""
+    if not progress.time_left():
+        return
     climber, arena = stage.climber, stage.climber.arena
     softness, rate = log_uniform(rng, *mood.softness), log_uniform(rng, *mood.rate)
     newcomers = int(rng.binomial(stage.population, mood.fresh))

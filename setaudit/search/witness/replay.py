@@ -56,19 +56,24 @@ def native_movement(arena: Arena, pair: Pair) -> Movement:
     return _movement(outputs, arena.model.rounding(sets, outputs))
 
 
-def exact_movement(arena: Arena, pair: Pair) -> Movement:
-    """On the set network, in float64. Rounding grows with the output and with the values on the way to it."""
+def exact_movement(arena: Arena, pair: Pair, metric: str | None = None) -> Movement:
+    """On the set network, in float64. Outputs for each element are two sets, which `metric` compares."""
     held = {name: values[None] for name, values in pair.context.items()}
     runs = (in_float64(arena.model.structure.net, elements, held) for elements in (pair.x, pair.y))
     outputs, allowances = zip(*runs, strict=True)
-    return _movement(np.array(outputs), np.array(allowances))
+    if metric is None or arena.model.per == "set":
+        return _movement(np.array(outputs), np.array(allowances))
+    if not all(np.isfinite(one).all() for one in outputs):
+        return Movement(math.nan, 0.0)
+    rounding = Metric(metric).of_steps(np.full(max(map(len, outputs)), sum(allowances)))
+    return Movement(set_distance(*outputs, metric).value, rounding)
 
 
 def typical_change(arena: Arena, size: int) -> float:
     """How far apart the outputs of a few unrelated sets are; 0 if they are not finite."""
     rng = np.random.default_rng(0)
     sets = [arena.typical(rng, size), *(np.tile(one, (size, 1)) for one in arena.uniform(rng, 2))]
-    outputs = arena.model.run(arena.collection(sets, arena.context))
+    outputs = arena.outputs(arena.collection(sets, arena.context))
     return float(np.linalg.norm(np.ptp(outputs, axis=0))) if np.isfinite(outputs).all() else 0.0
 
 
@@ -88,6 +93,8 @@ def witness_of(arena: Arena, pair: Pair, metric: str) -> Witness | None:
     if not (arena.admits(pair.x) and arena.admits(pair.y)):
         return None
     exact = is_exact(arena, pair)
+    if not exact and arena.model.per == "element":
+        return None
     if not exact and arena.tokens is None:
         seen = arena.model.as_seen(SetCollection.from_sets([pair.x, pair.y]))
         pair = Pair(seen[0], seen[1], pair.context)
@@ -96,7 +103,8 @@ def witness_of(arena: Arena, pair: Pair, metric: str) -> Witness | None:
     distance = _distance(pair, metric)
     if not distance > 0:
         return None
-    return Witness(metric, pair, distance, (exact_movement if exact else native_movement)(arena, pair), exact)
+    movement = exact_movement(arena, pair, metric) if exact else native_movement(arena, pair)
+    return Witness(metric, pair, distance, movement, exact)
 
 
 def _distance(pair: Pair, metric: str) -> float:
@@ -114,6 +122,7 @@ def _distance(pair: Pair, metric: str) -> float:
 
 def best_along(arena: Arena, move: Displacement, metric: str, steps: Sequence[float]) -> Witness | None:
     """The best witness over these steps, which are relative to the arena's scale and fall."""
+    steps = steps if arena.model.per == "set" else steps[-2:][:1]  # each costs a transport problem
     found = [witness_of(arena, move.pair(arena, step * arena.scale), metric) for step in steps]
     valid = [witness for witness in found if witness is not None]
     best = max((witness.ratio for witness in valid), default=0.0)

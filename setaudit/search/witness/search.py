@@ -13,7 +13,8 @@ from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.distances.metric import Metric
-from setaudit.network.network import SetNet
+from setaudit.network import ops
+from setaudit.network.network import SetNet, make
 from setaudit.network.rewrite.passes import standard
 from setaudit.search.witness.arena import Arena, Displacement, Pair
 from setaudit.search.witness.climber import MOST_WORK, climber_for, work
@@ -34,9 +35,14 @@ class WitnessSearch:
 
     @cached_property
     def _net(self) -> SetNet | None:
-        """The network to take gradients of, if there is one and elements can move freely."""
-        model = self.arena.model
-        return standard(model.structure.net) if model.exact and model.table is None else None
+        """The network to take gradients of, if there is one and elements can move freely.
+
+        Outputs for each element are summed, which moves by no more than their matching distance.
+        """
+        model, net = self.arena.model, self.arena.model.structure.net
+        if not model.exact or model.table is not None:
+            return None
+        return standard(SetNet(net.input, make(ops.Pool("sum"), net.output)) if net.output.order else net)
 
     def anywhere(self, metric: str, size: int, effort: float) -> Witness | None:
         """The best witness found among sets of this size."""
@@ -118,8 +124,10 @@ def steepest_at_data(
             else:
                 found.append(_steepest(arena, net, start, together, rng))
             advance(1)
+            if not progress.time_left():
+                break
     best = int(np.argmax([ratio for ratio, _ in found]))
-    return LocalStep(chosen[best], found[best][1], len(chosen))
+    return LocalStep(chosen[best], found[best][1], len(found))
 
 
 def _sample(
@@ -168,6 +176,8 @@ def blind_pair(
         ratios = _ratios(arena, tried, together)
         if ratios.max() > best:
             best, pair = float(ratios.max()), tried[int(ratios.argmax())]
+        if not progress.time_left():
+            break
     return best, pair
 
 
@@ -213,7 +223,7 @@ def _ratios(arena: Arena, pairs: list[Pair], together: bool) -> Floats:
     """With the distance of moving each element in place, which is at least the true one."""
     distinct = {id(one): one for pair in pairs for one in (pair.x, pair.y)}
     sets = arena.collection(list(distinct.values()), pairs[0].context)
-    outputs = arena.model.run(sets)
+    outputs = arena.outputs(sets)
     by_id = dict(zip(distinct, outputs, strict=True))
     changes = np.array([np.linalg.norm(by_id[id(pair.x)] - by_id[id(pair.y)]) for pair in pairs])
     lengths = np.array([np.linalg.norm(pair.x - pair.y, axis=1) for pair in pairs])

@@ -99,7 +99,7 @@ def test_saved_witnesses_replay_in_float64_and_repeat(tmp_path):
 def test_the_local_ratio_starts_at_a_set_of_the_data_with_its_context(tmp_path):
     model, sets = tiny(tmp_path, "mean", context=True), clouds(4)
     data = saved(tmp_path / "data.npz", sets, context=np.arange(24.0).reshape(4, 6))
-    (witness,) = setaudit.bound(model.path, data, metric="emd").witnesses
+    witness, _ = setaudit.bound(model.path, data, metric="emd").witnesses
     assert np.array(witness.x) == pytest.approx(sets[witness.set_id], abs=1e-6)
     assert witness.context["context"][0] == 6 * witness.set_id
     gates = [(one @ model.first + model.bias > 0) for one in np.concatenate(sets)]
@@ -119,8 +119,8 @@ def test_an_opaque_model_gets_a_native_witness_and_no_proof(tmp_path):
 def test_a_witness_above_a_bound_is_our_own_fault(tmp_path, monkeypatch):
     honest = command.proofs_for
 
-    def halved(*arguments):
-        return tuple(replace(proof, upper=proof.upper / 2) for proof in honest(*arguments))
+    def halved(*arguments, **named):
+        return tuple(replace(proof, upper=proof.upper / 2) for proof in honest(*arguments, **named))
 
     monkeypatch.setattr(command, "proofs_for", halved)
     with pytest.raises(InternalError, match="above the bound"):
@@ -165,3 +165,32 @@ def test_the_default_imports_nothing_heavy(samples):
         "print(sorted({'torch', 'ot', 'numba', 'scipy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_every_proved_bound_has_a_witness_and_a_meaning(tmp_path):
+    result = setaudit.bound(tiny(tmp_path, "max").path, size=4)
+    assert all(0 < bound.lower <= bound.upper for bound in result.bounds if bound.status == "proved")
+    assert "one pair reaches" in result.findings[0].text
+
+
+def test_data_sets_the_bound_against_the_margins(tmp_path):
+    """The two scores are the mean's features, so an output is |a - b| / sqrt(2) from a change of class."""
+    sets = [np.array([[lead, 0.0]]) for lead in (1, 2, 9)]
+    result = setaudit.bound(identity(tmp_path, dim=2).path, sets, metric="emd")
+    assert (result.margins.kind, result.margins.median) == ("class", pytest.approx(np.sqrt(2)))
+    assert any("up to a distance of 1.4 " in finding.text for finding in result.findings)
+
+
+def test_advice_to_tune_is_given_only_where_tuning_applies(tmp_path):
+    advice = [
+        setaudit.bound(tiny(tmp_path, context=context).path, metric="emd").findings[0].advice
+        for context in (False, True)
+    ]
+    assert ["from both sides" in text for text in advice] == [True, False]
+
+
+def test_tuning_that_ran_out_of_time_fails_no_gate(tmp_path):
+    path, options = tiny(tmp_path, "max").path, {"metric": "hausdorff", "method": "tight", "time_limit": 1e-3}
+    (bound,) = setaudit.bound(path, **options).bounds
+    limits = (bound.upper * 1.01, bound.upper * 0.99, bound.lower * 0.5)
+    assert [setaudit.bound(path, max_bound=limit, **options).exit_code for limit in limits] == [0, 3, 1]
