@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from setaudit.commands.audit.run import audit
     from setaudit.commands.bound.run import bound
     from setaudit.commands.distance.run import distance
+    from setaudit.commands.harden.run import harden
     from setaudit.commands.init.run import init
     from setaudit.commands.inspect.run import inspect
     from setaudit.commands.perturb.run import perturb
@@ -32,6 +33,7 @@ __all__ = [
     "audit",
     "bound",
     "distance",
+    "harden",
     "init",
     "inspect",
     "perturb",

@@ -22,6 +22,7 @@ PARAMETERS = {
     "audit": "model data config options",
     "bound": "model data options",
     "distance": "data other options",
+    "harden": "model data options",
     "init": "model data options",
     "inspect": "model options",
     "perturb": "model data options",
@@ -43,6 +44,7 @@ FLAGS = {
     "distance": f"{DATA} metric save jobs",
     "audit": f"{MODEL} {DATA} baseline skip target max-increase max-rate-change min-accuracy max-bound",
     "init": "force path margin rate-margin",
+    "harden": f"{MODEL} {DATA} count guard groups save min-certified time-limit",
     "verify": "model data",
 }
 LINES = {
@@ -55,6 +57,7 @@ LINES = {
     "distance": "{data} --first 3",
     "audit": "{model} {data} --sample 8 --by-size 2 --require permutation --baseline report.json",
     "init": "{model} --force",
+    "harden": "{model} {data} --sample 6 --min-certified 0.1",
     "verify": "report.json",
 }
 

@@ -121,6 +121,7 @@ _REGISTERED = (
         InAudit("Attacks", "attacks", per_element=True),
         "the attacks on sets that are not listed as counterexamples",
     ),
+    Command("harden", "Wrap a classifier so that it provably survives planted elements.", (_MODEL, _DATA)),
     Command(
         "shift",
         "Measure how far new data is from old, and what that costs.",

@@ -34,6 +34,11 @@ def load_model(
     sha256, given = sha256_of(source.files), given_by(options, source.inputs)
     if any(one.shape is None for one in source.inputs):
         given = replace(given, arrays=arrays())
+    if source.format == "onnx":
+        from setaudit.model.guards.read import guarded_fit
+
+        if fit := guarded_fit(source, given, options.output):
+            return Model.read(Trials(source, options), given, size, sha256, fit)
     if freed := source.with_free_batch():
         with suppress(InputError):
             model = Model.read(Trials(freed, options), given, size, sha256)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -32,6 +32,9 @@ from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import FoundPool, Structure
 from setaudit.network import ops
 from setaudit.network.network import ancestry
+
+if TYPE_CHECKING:
+    from setaudit.model.guards.runner import GuardRunner
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +179,11 @@ class Model:
         """`onnx`, `torchscript` or `pt2`."""
         return self.source.format
 
+    @property
+    def guard(self) -> GuardRunner | None:
+        """The guard that the file is, node for node, if it is one."""
+        return self._fit.guard
+
     @cached_property
     def structure(self) -> Structure:
         """What analysis found, less anything that running the model contradicts."""
@@ -214,6 +222,8 @@ class Model:
     def notes(self) -> tuple[str, ...]:
         """What a reader must know about how the model was read and run."""
         fit, notes = self._fit, self._executor.notes
+        if self.guard:
+            notes.append(f"The file is {self.guard.guard}. Its output is 1 at the class, and 0 elsewhere.")
         if size := fit.structure.only_size:
             advice = "" if fit.fixed else " Use --size to choose the size."
             notes.append(f"The analysis holds for sets of {size} only: {fit.structure.size_reason}.{advice}")

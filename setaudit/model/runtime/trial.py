@@ -4,7 +4,7 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,9 @@ from setaudit.model.structure.analyse import Analysis, analyse
 from setaudit.model.structure.signature import Signature
 from setaudit.model.structure.summary import Structure
 from setaudit.options.common import ModelOptions
+
+if TYPE_CHECKING:
+    from setaudit.model.guards.runner import GuardRunner
 
 Outputs = dict[str, NDArray[Any]]
 _PRIMES = (5, 7, 11, 13, 17)
@@ -45,6 +48,8 @@ class Fit:
     """A final softmax or sigmoid was taken off."""
     passed_over: tuple[str, ...]
     """Earlier outputs that may be the ones that matter."""
+    guard: "GuardRunner | None" = None
+    """The guard that the file is, if it is one."""
 
     @property
     def trace(self) -> Trace:

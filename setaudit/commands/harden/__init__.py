@@ -1,0 +1,1 @@
+"""`setaudit harden`: wraps a classifier in a guard that provably survives planted elements."""

@@ -1,0 +1,1 @@
+"""Guards: ONNX wrappers that make a classifier immune to a few planted elements."""
