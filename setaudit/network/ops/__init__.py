@@ -18,6 +18,7 @@ from setaudit.network.ops.base import (
     OverSet,
     Unsupported,
 )
+from setaudit.network.ops.fused import Contraction, Fused, NeighbourMax, WeightedMean
 from setaudit.network.ops.grouped import Grouped, MatrixProduct
 from setaudit.network.ops.linear import Affine, Concat, LinearOp, Scale, Select
 from setaudit.network.ops.pointwise import Activation, Binary, Where
@@ -31,7 +32,9 @@ __all__ = [
     "Binary",
     "Concat",
     "Const",
+    "Contraction",
     "Count",
+    "Fused",
     "Grouped",
     "Held",
     "Input",
@@ -39,6 +42,7 @@ __all__ = [
     "Local",
     "MatrixProduct",
     "Nearest",
+    "NeighbourMax",
     "Op",
     "Opaque",
     "OverSet",
@@ -49,5 +53,6 @@ __all__ = [
     "SortPool",
     "Spread",
     "Unsupported",
+    "WeightedMean",
     "Where",
 ]

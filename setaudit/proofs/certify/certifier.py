@@ -1,16 +1,22 @@
 """Proves by linear bound propagation that the output for one set stays where it should."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from setaudit.arrays import Floats, Ints
+from setaudit import progress
+from setaudit.arrays import Bools, Floats, Ints
 from setaudit.network import ops
 from setaudit.network.interval import Interval
-from setaudit.network.network import SetNet
+from setaudit.network.network import Node, SetNet
+from setaudit.network.rewrite.fusion import fused
 from setaudit.network.rewrite.passes import lower
+from setaudit.proofs.certify.coupled import Coupled, feeds_back, shares_moves, values_in
 from setaudit.proofs.certify.edits import Edits, Grid, Latents
+from setaudit.proofs.certify.mixing import CentringMap, range_after
 from setaudit.proofs.certify.moves import Moves
 from setaudit.proofs.certify.region import Attempt, Region, Unbounded
 from setaudit.proofs.certify.rules import Propagation
@@ -23,6 +29,8 @@ _CELL_VALUES = 1 << 18
 _MOST_CELLS = 1 << 15
 _PER_TERM, _LEAST_TERMS = 2.0**-51, 1 << 11
 """A sum errs by at most a quarter of this share of its terms' absolute values, for each term."""
+_PER_ENTRY = 100
+"""The work on each number in a block of `Coupled`, in multiplications."""
 _BISECTIONS = 8
 _RADIUS_PRECISION = 0.03
 CELL_WORK = {"fast": 4e8, "tight": 3e9, "exhaustive": 3e10}
@@ -53,22 +61,37 @@ class Certifier:
     """Moves are in units of `scale`. Added elements lie in `box`, or are among `tokens` if there are any."""
 
     def __init__(
-        self, net: SetNet, scale: Floats, box: Interval, tokens: Floats | None = None, level: str = "tight"
+        self,
+        net: SetNet,
+        scale: Floats,
+        box: Interval,
+        tokens: Floats | None = None,
+        level: str = "tight",
+        precision: float = 0.0,
     ) -> None:
-        self.net, self._scale, self._box, self._tokens = in_core_operations(net), scale, box, tokens
-        self._cell_work, self._context = CELL_WORK[level], Propagation(0, 0)
+        self._scale, self._box, self._tokens = scale, box, tokens
+        self.coupled = _lowered(fused, net)
+        """The network as `Coupled` takes it."""
+        self.is_core = not net.output.order and all(node.order < 2 for node in net.nodes)
+        try:
+            self.net = _lowered(lower, net) if self.is_core else self.coupled
+            """The network in core operations, if `is_core`."""
+        except NoCertificate:
+            self.net, self.is_core = self.coupled, False
+        self._cell_work, self._context = CELL_WORK[level], Propagation(0, 0, precision=precision)
         self._source: tuple[Hashable, Latents] | None = None
 
     def check(self, threat: Threat, size: int) -> None:
         """Raise `NoCertificate` if propagation does not apply to this threat, for sets up to this size."""
         if threat.uncertified:
             raise NoCertificate(threat.uncertified)
-        if isinstance(threat, Edit) and self.net.before_pools is None:
+        if isinstance(threat, Edit) and (not self.is_core or self.net.before_pools is None):
+            cause = "A pooled value is fed back to the elements" if self.is_core else "The elements interact"
             raise NoCertificate(
-                "A pooled value is fed back to the elements, so bound propagation covers only moved "
-                "elements, not added or removed ones."
+                f"{'The output has a value for each element' if self.net.output.order else cause}, so bound "
+                "propagation covers only moved elements, not added or removed ones."
             )
-        if isinstance(threat, Move) and size * np.count_nonzero(self._scale) * self._widest > MAX_VALUES:
+        if isinstance(threat, Move) and not self._ways_to_move(size):
             raise TooMuchWork(
                 f"Sets of {size:,} elements are too large for bound propagation through this model. "
                 "Use --points to take fewer."
@@ -77,21 +100,59 @@ class Certifier:
     def work(self, sizes: Ints) -> float:
         """Roughly the multiplications of a quick proof for sets of these sizes, overheads included."""
         per_set = self._weights(order=0) * self._widest + 2e6 * len(self.net.nodes)
-        return float(self._work_per_element * sizes.sum() + per_set * len(sizes))
+        total = float(self._work_per_element * sizes.sum() + per_set * len(sizes))
+        for size, count in zip(*np.unique(sizes, return_counts=True), strict=True) if self._is_coupled else ():
+            shared = size * shares_moves(self.coupled, int(size), len(self._scale))
+            values = sum(values_in(node, int(size)) for node in self.coupled.nodes)
+            total += count * values * (64 + shared * len(self._scale)) * _PER_ENTRY
+        return total
 
     def surplus(self, claim: SetClaim, threat: Threat, tune: Tuner | None = None) -> float:
         """A lower bound on the least entry of `rows @ y - limits` under `threat`. Above 0, the claim holds.
 
         `tune` may offer slopes if the default ones do not suffice.
         """
-        try:
-            with np.errstate(all="ignore"):
-                attempt = Attempt(self._region(claim, threat), self.net.output, claim.rows, claim.limits)
-                if tune and not attempt.surplus.min() > 0:
-                    tune(attempt)
-        except Unbounded:
-            return -np.inf
-        return float(attempt.surplus.min())
+        return float(self.surpluses(claim, threat, tune).min())
+
+    def surpluses(self, claim: SetClaim, threat: Threat, tune: Tuner | None = None) -> Floats:
+        """A lower bound on each entry of `rows @ y - limits`. The work ends once all are above 0."""
+        best, attempts = np.full(len(claim.rows), -np.inf), []
+        with np.errstate(all="ignore"):
+            for region, output in self._regions(claim, threat):
+                attempts.append(Attempt(region, output, claim.rows, claim.limits))
+                if (best := np.maximum(best, attempts[-1].surplus)).min() > 0:
+                    return best
+            for attempt in attempts if tune else ():
+                with suppress(Unbounded):
+                    tune(attempt)  # type: ignore[misc]
+                if (best := np.maximum(best, attempt.surplus)).min() > 0:
+                    break
+        return best
+
+    def kept_elements(self, claim: SetClaim, threat: Move) -> Bools:
+        """Which elements keep their class, for an output with scores for each element.
+
+        Here `rows` has a 1 at each element's class, and its score must lead every other by its entry of `limits`.
+        """
+        with np.errstate(all="ignore"):
+            for region, output in self._regions(claim, threat):
+                rivals = CentringMap(claim.rows[:, None], axis=2)
+                leads = -range_after(rivals, region.forms[output], region.context.rounding).high
+                proved = (leads > claim.limits[:, None]) | (claim.rows > 0)
+                elements, classes = np.nonzero(~proved)
+                if 0 < len(elements) * self._largest(len(claim.points)) <= MAX_VALUES:
+                    rows = np.zeros((len(elements), *claim.rows.shape))
+                    rows[np.arange(len(rows)), elements] = claim.rows[elements] - np.eye(output.width)[classes]
+                    proved[elements, classes] = region.quick_bound(output, rows) > claim.limits[elements]
+                return np.asarray(proved.all(axis=1))
+        return np.zeros(len(claim.points), dtype=bool)
+
+    def _context_of(self, claim: SetClaim, threat: Threat) -> Propagation:
+        """What the rules need to know of this set and threat."""
+        size = len(claim.points)
+        after = threat.size_after(size) or size
+        terms = max(_LEAST_TERMS, self._largest(max(size, after)), *(node.width for node in self.net.nodes))
+        return replace(self._context, size=after, elements=size, rounding=terms * _PER_TERM, held=claim.held)
 
     def radius(self, claim: SetClaim, margin: float, known: float, guess: float) -> float:
         """A radius of at least `known` that the quick proof certifies, near the largest such.
@@ -103,6 +164,8 @@ class Certifier:
         safe, unsafe = (0.0, margin), (np.inf, -np.inf)
         tried = max(guess, known)
         for _ in range(_BISECTIONS):
+            if not progress.time_left():
+                break
             surplus = self.surplus(claim, Move(tried))
             if surplus > 0:
                 safe = tried, surplus
@@ -125,17 +188,39 @@ class Certifier:
     def _widest(self) -> int:
         return max((node.width for node in self.net.nodes if node.order), default=1)
 
-    def _region(self, claim: SetClaim, threat: Threat) -> Region:
-        size = len(claim.points)
-        after = threat.size_after(size) or size
-        terms = max(_LEAST_TERMS, max(size, after) * self._widest, *(node.width for node in self.net.nodes))
-        context = replace(
-            self._context, size=after, elements=size, rounding=terms * _PER_TERM, held=claim.held
-        )
-        if isinstance(threat, Move):
-            return Moves(self.net, claim.points, threat.radius * self._scale, context)
+    def _largest(self, size: int) -> int:
+        return max(values_in(node, size) for net in (self.net, self.coupled) for node in net.nodes)
+
+    @cached_property
+    def _is_coupled(self) -> bool:
+        """Whether `Coupled` has anything to add to `Moves`."""
+        fuses = any(isinstance(node.op, ops.Fused | ops.SetSoftmax | ops.Grouped) for node in self.coupled.nodes)
+        return fuses or not self.is_core or feeds_back(self.coupled)
+
+    def _ways_to_move(self, size: int) -> list[tuple[type[Coupled] | type[Moves], SetNet]]:
+        """The regions that apply to sets of this size and fit in memory, the tighter one first."""
+        ways = [(Coupled, self.coupled)] * self._is_coupled + [(Moves, self.net)] * self.is_core
+        moves = np.count_nonzero(self._scale)
+        return [
+            (way, net)
+            for way, net in ways
+            if max(values_in(node, size) * node.order for node in net.nodes) * moves <= MAX_VALUES
+        ]
+
+    def _regions(self, claim: SetClaim, threat: Threat) -> Iterator[tuple[Region, Node]]:
+        """Each relaxation of the threat in which all values have finite ranges, and its output."""
+        context = self._context_of(claim, threat)
+        if not isinstance(threat, Move):
+            with suppress(Unbounded):
+                yield self._edits(claim, threat, context), self.net.output
+            return
+        for way, net in self._ways_to_move(len(claim.points)):
+            with suppress(Unbounded):
+                yield way(net, claim.points, threat.radius * self._scale, context), net.output
+
+    def _edits(self, claim: SetClaim, threat: Threat, context: Propagation) -> Edits:
         assert isinstance(threat, Edit)
-        dropped, added = threat.on(size)
+        dropped, added = threat.on(len(claim.points))
         source = None
         if added:
             source = (
@@ -167,12 +252,10 @@ class Certifier:
         return Grid.covering(self._box, most if shared else most / 16)
 
 
-def in_core_operations(net: SetNet) -> SetNet:
-    """The network as bound propagation takes it. Raises `NoCertificate`, naming the node, if it cannot."""
-    if any(node.order > 1 for node in net.nodes):
-        raise NoCertificate("Bound propagation does not cover models that work on pairs of elements.")
+def _lowered(spelling: Callable[[SetNet], SetNet], net: SetNet) -> SetNet:
+    """The network in this spelling. Raises `NoCertificate`, naming the node, if it has none."""
     try:
-        return lower(net)
+        return spelling(net)
     except ops.Unsupported as error:
         name = error.node.name if error.node else "?"
         raise NoCertificate(f"Bound propagation stops at node {name}, which {error}.") from None

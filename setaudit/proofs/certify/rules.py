@@ -51,6 +51,8 @@ class Propagation:
     held: Mapping[str, Floats] = field(default_factory=dict)
     dense: dict[Node, MatrixMap] = field(default_factory=dict)
     """Weight matrices, kept from one set to the next."""
+    precision: float = 0.0
+    """The relative size of one rounding step of the runtime."""
 
 
 def relax(node: Node, context: Propagation, *inputs: Interval) -> Relaxed:
@@ -62,7 +64,8 @@ def relax(node: Node, context: Propagation, *inputs: Interval) -> Relaxed:
 def is_curved(node: Node) -> bool:
     """Whether the node's relaxation improves when its inputs' ranges narrow."""
     op = node.op
-    return isinstance(op, ops.Activation) or (isinstance(op, ops.Binary) and op.kind == "mul")
+    is_product = isinstance(op, ops.Contraction) or (isinstance(op, ops.Binary) and op.kind == "mul")
+    return is_product or isinstance(op, ops.Activation | ops.Grouped)
 
 
 def _exactly(step: LinearStep, context: Propagation, *inputs: Interval) -> Relaxed:

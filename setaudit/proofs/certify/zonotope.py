@@ -19,6 +19,17 @@ MAX_UNKNOWNS = 32
 Blocks = Mapping[Any, Floats]
 
 
+@dataclass(frozen=True)
+class Unknowns:
+    """The key of a block where elements interact."""
+
+    name: Hashable
+    owners: tuple[int, ...]
+    """Each position along these set axes has unknowns of its own. With none, the whole set shares them."""
+    ball: int = 0
+    """Each run of this many unknowns has a Euclidean norm of at most 1. With 0, each lies in [-1, 1]."""
+
+
 @dataclass(frozen=True, eq=False)
 class Zonotope:
     """`|value - centre - sum(block * unknown)| <= slack`, for arrays `[elements, width]`."""
@@ -55,6 +66,9 @@ def reach(blocks: Blocks, axis: int) -> Floats:
         block = np.moveaxis(block, axis, 0)
         if key == BALL:
             total = total + np.sqrt(np.einsum("g...,g...->...", block, block))
+        elif isinstance(key, Unknowns) and key.ball:
+            balls = block.reshape(-1, key.ball, *block.shape[1:])
+            total = total + np.sqrt(np.einsum("bg...,bg...->b...", balls, balls)).sum(axis=0)
         else:
             total = total + np.abs(block).sum(axis=0)
     return total
