@@ -15,6 +15,7 @@ import numpy as np
 from setaudit.distances.metric import SET_DISTANCES, Metric
 from setaudit.network.interval import Interval
 from setaudit.proofs.chain.extract import Pooled
+from setaudit.proofs.graph.coupling import detour
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +75,10 @@ def _is_transport(claim: Claim) -> bool:
     return Metric(claim.metric).averages or (Metric(claim.metric).ignores_counts and claim.most <= 2)
 
 
-def _reach(box: Interval | None) -> float:
-    """The box's diameter over its distance from the origin, which is the least cost of a spare element."""
-    if box is None or not (gap := np.linalg.norm(np.clip(0, box.low, box.high))):
-        return math.inf
-    return float(np.linalg.norm(box.high - box.low) / gap)
-
-
 def _mean(claim: Claim) -> float:
     """The mean's change averages the changes along a transport plan."""
     if Metric(claim.metric).pads:
-        return 1 / claim.equal if claim.equal else max(1, _reach(claim.box) / 2)
+        return 1 / claim.equal if claim.equal else max(1, detour(claim.box) / 2)
     return 1 if _is_transport(claim) else math.inf
 
 
@@ -95,7 +89,7 @@ def _sum(claim: Claim) -> float:
 def _max(claim: Claim) -> float:
     """Copies of an element pad the smaller set for free, and one element can carry 1 / size of the plan."""
     if Metric(claim.metric).pads:
-        return 1 if claim.equal else max(1, _reach(claim.box))
+        return 1 if claim.equal else detour(claim.box)
     return claim.most if _is_transport(claim) else math.inf
 
 
