@@ -174,9 +174,9 @@ def test_what_has_no_relaxation_is_named():
     x = elements(2)
     stairs = make(ops.Activation("round"), x, name="quantiser")
     pairs = make(ops.Pool("mean"), make(RELU, spread(x, 2, (0,)), name="edges"))
-    for node, words in [(stairs, "quantiser, which jumps"), (pairs, "pairs of elements")]:
+    for node, words in [(stairs, "quantiser, which jumps"), (pairs, "elements interact")]:
         with pytest.raises(NoCertificate, match=words):
-            Certifier(SetNet(x, make(ops.Pool("max"), node)), SCALE, BOX)
+            Certifier(SetNet(x, make(ops.Pool("max"), node)), SCALE, BOX).check(Edit(0, 1), 5)
     with pytest.raises(NoCertificate, match="fed back"):
         Certifier(graph("centred", np.random.default_rng(0)), SCALE, BOX).check(Edit(0, 1), 5)
 

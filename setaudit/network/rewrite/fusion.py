@@ -10,13 +10,14 @@ from setaudit.arrays import Ints
 from setaudit.network import ops
 from setaudit.network.network import Node, SetNet, make
 from setaudit.network.ops.fused import SET_LETTERS
+from setaudit.network.rewrite.edges import neighbour_max
 from setaudit.network.rewrite.match import either_order, linear, operands, pooled, unspread
 from setaudit.network.rewrite.passes import expand, merge_affine, pool_before_activation
 
 
 def fused(net: SetNet) -> SetNet:
     """Core operations, softmaxes and `Fused` ones. Raises `Unsupported`, with its node, if that fails."""
-    return net.rewrite(pool_before_activation, _contract, _expand_the_rest, merge_affine)
+    return net.rewrite(neighbour_max, pool_before_activation, _contract, _expand_the_rest, merge_affine)
 
 
 def _expand_the_rest(node: Node) -> Node | None:
@@ -66,7 +67,9 @@ def _normalised(weights: Node, axis: int) -> tuple[Node, float] | None:
         return None
     factor, offset, total = linear(unspread(pair[1]))
     same_axes = back.axes == tuple(one for one in range(weights.order) if one != axis)
-    return (pair[0], offset) if factor == 1 and same_axes and pooled(total, "sum") == (pair[0], axis) else None
+    return (
+        (pair[0], offset) if factor == 1 and same_axes and pooled(total, "sum") == (pair[0], axis) else None
+    )
 
 
 def _weighted(weights: Node, head: Ints, values: Node, axis: int, offset: float | None) -> Node:

@@ -93,7 +93,7 @@ class Coupled(Region):
                 del self.forms[source]
 
     def quick_bound(self, node: Node, rows: Floats) -> Floats:
-        """The better of the zonotope and the backward pass. `rows` has the shape of the value, after its own."""
+        """The better of the zonotope and the backward pass. Each row has the shape of the value."""
         batches = np.array_split(rows, min(len(rows), 1 + 4 * len(rows) * self._largest // BLOCK_VALUES))
         backwards = np.concatenate([self.full_bound(node, batch, {}) for batch in batches])
         if node.order:
@@ -117,7 +117,7 @@ class Coupled(Region):
         return max(float(self.ranges[one].magnitude.max()) for one in earlier if one.order == node.order)
 
     def _through(self, step: LinearStep, node: Node, inputs: list[Zonotope], room: int) -> Zonotope:
-        """The zonotope of a step's output. Its largest errors become unknowns, so that they can cancel later."""
+        """The zonotope of a step's output. Its largest errors become unknowns, which can cancel later."""
         blocks: dict[Unknowns, Floats] = {}
         centre = step.push([form.centre for form in inputs])
         slack = np.zeros(centre.shape) + self.context.rounding * (np.abs(step.bias) + step.terms)
@@ -125,7 +125,9 @@ class Coupled(Region):
             pushed, lost = carried(one, form)
             slack += lost
             blocks |= {key: blocks[key] + block if key in blocks else block for key, block in pushed.items()}
-        form = Zonotope.of(centre, blocks, slack + (0 if step.error is None else step.error), self.context.rounding)
+        form = Zonotope.of(
+            centre, blocks, slack + (0 if step.error is None else step.error), self.context.rounding
+        )
         if node.width == 1 and node.order > 1:
             return form
         room -= sum(map(len, blocks.values()))
@@ -140,7 +142,7 @@ class Coupled(Region):
 
 
 def _within(form: Zonotope, room: int) -> Zonotope:
-    """The same with at most `room` unknowns, if the moves allow. Blocks that do least for their size go first."""
+    """The same with at most `room` unknowns, if the moves allow. The least useful blocks go first."""
     excess = sum(map(len, form.blocks.values())) - room
     if excess <= 0:
         return form

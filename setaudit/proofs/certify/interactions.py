@@ -22,7 +22,7 @@ from setaudit.proofs.certify.steps import LinearStep, Maximum, Relaxation
 from setaudit.proofs.certify.zonotope import Zonotope
 
 _UNDERFLOW = 1e-300
-_TIE_STEPS = 16
+_TIE_STEPS = 64
 """Scores within this many of the runtime's rounding steps of each other may be ranked either way."""
 
 
@@ -84,7 +84,7 @@ def _contraction(at: RuleSite, op: ops.Contraction) -> Relaxed:
 def _weighted_mean(at: RuleSite, op: ops.WeightedMean) -> Relaxed:
     """For any `m`, the mean is `m + N / S`, with `N = sum(a * (v - m)) - offset * m`, `S = offset + sum(a)`.
 
-    With `m` the mean at the centre, `N` is small. It is relaxed as a sum of products, and `1 / S` by its range.
+    With `m` the mean at the centre, `N` is small. It is relaxed as a sum of products, `1 / S` by its range.
     """
     (a, v), source, rounding = at.ranges, at.node.inputs[0], at.context.rounding
     every = set_letters(op.left)
@@ -123,10 +123,10 @@ def _weighted_mean(at: RuleSite, op: ops.WeightedMean) -> Relaxed:
 
 
 def _softmax(at: RuleSite, op: ops.SetSoftmax | ops.Grouped) -> Relaxed:
-    """With `P` the weights at the centre, `p = P * exp(z) / S`, where `z` is the scores' change less its mean.
+    """With `P` the weights at the centre, `p = P * exp(z) / S`, for the scores' change less its mean, `z`.
 
     That mean is weighted by `P`, so `1 <= S <= sum(P * (exp(r) - r))` for `|z| <= r`: `S` changes only to
-    second order. A weight stays under the chord of `P * exp(z)`, and above a tangent of it over the largest `S`.
+    second order. A weight stays under the chord of `P * exp(z)`, and above a tangent over the largest `S`.
     """
     (form,), rounding = at.forms, at.context.rounding
     size, axis = (op.size, at.node.order + 1) if isinstance(op, ops.Grouped) else (1, op.axis)

@@ -22,7 +22,7 @@ class SignedMap(ChannelMap):
 
 @dataclass(frozen=True, eq=False)
 class TensorMap(SignedMap):
-    """`einsum("source,subscripts->target", x, tensor)`. Set axes come first, and the rest are the channels."""
+    """`einsum("source,subscripts->target", x, tensor)`. Set axes come first, then the channels."""
 
     source: str
     tensor: Floats

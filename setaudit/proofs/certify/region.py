@@ -81,7 +81,7 @@ class Region(RelaxedNetwork, ABC):
         super().__init__(context)
         self.pools = pools
         self._narrowed: set[Node] = set()
-        self._sizes: dict[Relaxation, Floats] = {}
+        self.sizes: dict[Relaxation, Floats] = {}
 
     @abstractmethod
     def least_at_pools(self, coefficients: Mapping[Node, Floats]) -> Floats:
@@ -137,9 +137,9 @@ class Region(RelaxedNetwork, ABC):
         """The constant, less what rounding can have added in each step and can add at the leaves."""
         total = np.zeros(len(bound.constant))
         for node, coefficients in bound.passed.items():
-            if (step := self.steps[node]) not in self._sizes:
-                self._sizes[step] = step.size(*(self.ranges[source] for source in node.inputs))
-            total += dot(np.abs(coefficients), self._sizes[step])
+            if (step := self.steps[node]) not in self.sizes:
+                self.sizes[step] = step.size(*(self.ranges[source] for source in node.inputs))
+            total += dot(np.abs(coefficients), self.sizes[step])
         for node, coefficients in bound.leaves.items():
             total += dot(np.abs(coefficients), self.ranges[node].magnitude)
         return bound.constant - self.context.rounding * total
