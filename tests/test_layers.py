@@ -23,14 +23,6 @@ MAY_IMPORT["cli"] = ["options", "report", "commands"]
 RELEASED_PATHS = {"bounds": ["proofs"], "runtime": ["model"]}
 MAY_IMPORT |= RELEASED_PATHS
 ENTRY_POINTS = {"__init__.py", "__main__.py"}
-NOT_YET_UNTANGLED = {
-    ("search", "proofs"),
-    ("report", "commands"),
-    ("proofs", "tuning"),
-    ("proofs", "distances"),
-    ("proofs", "model"),
-    ("network", "threats"),
-}
 
 
 def imported_names(path):
@@ -61,8 +53,4 @@ def forbidden_imports():
 def test_imports_flow_one_way():
     folders = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.glob("*/**/*.py")}
     assert folders == set(MAY_IMPORT)
-    assert [
-        f"{path} imports {name}"
-        for path, name in forbidden_imports()
-        if (path.parts[0], name.partition(".")[0]) not in NOT_YET_UNTANGLED
-    ] == []
+    assert [f"{path} imports {name}" for path, name in forbidden_imports()] == []
