@@ -13,6 +13,7 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.network.network import Node
+from setaudit.proofs.certify.enclosure import JOINT
 from setaudit.proofs.certify.region import Attempt, LinearBound, Region, StepSlopes, both_ends, end_rows
 from setaudit.proofs.certify.steps import Rectifier
 
@@ -38,6 +39,8 @@ _NO_SLOPES = np.zeros(0)
 _RECOVERABLE = 0.1
 """Narrower ranges win back at most about this share of what the head's relaxations cost."""
 _BATCH_VALUES = 1 << 19
+_MOST_AXES, _MOST_ENDS = 32, 128
+"""A wider output is enclosed along its own axes, and one wider still only by its range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,21 @@ def maximise(attempt: Attempt, level: str = "tight", make: Make = make_offer) ->
     for which in batches(attempt.region, every):
         slopes, _ = best_slopes(attempt.region, attempt.output, attempt.rows[which], np.inf, ROWS)
         make(Offer(slopes, which), attempt)
+
+
+def principal_axes(region: Region, output: Node) -> Floats | None:
+    """The directions in which the output changes most, first to last, by the linear part of its bounds."""
+    if output.width <= JOINT or output.width > _MOST_AXES:
+        return np.eye(output.width) if output.width <= _MOST_ENDS else None
+    spread = np.zeros((output.width, output.width))
+    for leaf, rows in region.pull(output, np.eye(output.width), {}).leaves.items():
+        columns = (rows * region.ranges[leaf].radius).reshape(output.width, -1)
+        spread += columns @ columns.T
+    if not 0 < np.trace(spread) < np.inf:
+        return np.eye(output.width)
+    # Distinct eigenvalues give the same axes on every machine.
+    spread = spread / np.trace(spread) + np.diag(1e-6 * np.arange(output.width))
+    return np.linalg.eigh(spread)[1].T[::-1]
 
 
 def _affordable(attempt: Attempt, costs: Mapping[Node, Floats], level: str) -> bool:

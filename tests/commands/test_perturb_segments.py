@@ -63,7 +63,7 @@ def test_figures_count_the_original_elements_that_remain(case, tmp_path, attack)
     assert row.accuracy == pytest.approx(metrics.accuracy_score(*counted)) == result.saved.accuracy
     assert row.miou == pytest.approx(metrics.jaccard_score(*counted, average="macro"))
     assert row.flip_rate == pytest.approx(np.mean(before != predicted))
-    assert result.task == "segmentation" and row.certified_accuracy is None
+    assert result.task == "segmentation" and (row.certified_accuracy is None) == (attack != "pgd")
     assert setaudit.perturb(model, tmp_path / "out.npz", attack="shuffle").clean_accuracy == row.accuracy
 
 
@@ -76,8 +76,9 @@ def test_pgd_breaks_each_element_that_can_break_alone(case):
     assert result.attacks[0].accuracy <= safe[labels >= 0].mean() + 0.02 < result.clean_accuracy
     assert {gate.name: gate.status for gate in result.gates} == {
         "min-miou": "fail",
-        "min-certified": "unknown",
+        "min-certified": "pass",
     }
+    assert result.attacks[0].certified_accuracy <= result.attacks[0].accuracy
 
 
 def test_without_labels_only_flips_are_judged(case):

@@ -139,7 +139,7 @@ def test_work_that_is_skipped_is_not_tried_and_a_gate_asks_for_it(tmp_path, monk
     def perturb(**options):
         return setaudit.perturb(model, data, attack="noise", eps=0.02, box=(-9, 9), **options)
 
-    monkeypatch.setattr("setaudit.commands.perturb.certificates.QUICK_WORK", 0)
+    monkeypatch.setattr("setaudit.commands.perturb.propagation.QUICK_WORK", 0)
     assert (perturb().attacks[0].certified_accuracy, perturb().attacks[0].untried_rate) == (0, 1)
     assert perturb(min_certified=1).gates[0].status == "pass"
     assert perturb(min_certified=1, certify="lipschitz").gates[0].status == "fail"

@@ -1,5 +1,6 @@
 """Each row's figures with what they rest on, for the gates and for a baseline."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from setaudit.commands.gates import judge as _judge
 from setaudit.commands.perturb.options import LIMITS, PerturbOptions
 from setaudit.commands.perturb.result import AttackResult, PerturbResult
 from setaudit.doubts import Doubt
-from setaudit.figures import counted, percent
+from setaudit.figures import counted, number, percent
 from setaudit.report.results import Gate
 
 _NO_CLASSES = (
@@ -51,7 +52,8 @@ def _names(row: AttackResult) -> tuple[str, ...]:
 def gate_of(result: PerturbResult, row: AttackResult, key: str, limit: float) -> Gate:
     """The gate `key`, such as `max-flip-rate`, on one row. A proof can stand in for a doubtful search."""
     name = f"{key}:{row.name}" if len(result.attacks) > 1 else key
-    figure = _certified(result, row, limit) if key == "min-certified" else _observed(result, row, key)
+    proofs = {"min-certified": _certified, "max-certified-change": _certified_change}
+    figure = proofs[key](result, row, limit) if key in proofs else _observed(result, row, key)
     if row.status == "skipped":
         figure = Figure(missing=f"{row.name} could not run. {row.reason}")
     elif row.finished_sets and figure.evidence == "observed":
@@ -119,6 +121,9 @@ def tracked(result: PerturbResult) -> Iterator[Tracked]:
             yield Tracked(f"{row.name} {name}", figure, kind, higher_is_worse, untested=row.untouched_sets)  # type: ignore[arg-type]
         proved = _certified(result, row, 0.0)
         yield Tracked(f"{row.name} certified", proved, "rate", False, assumptions=row.conditions)
+        if row.certified_change:
+            proved = _certified_change(result, row, math.inf)
+            yield Tracked(f"{row.name} certified change", proved, assumptions=row.conditions)
 
 
 def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
@@ -128,7 +133,6 @@ def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
         "max-accuracy-drop": ("accuracy drop", row.accuracy_drop, _NO_LABELS, True),
         "min-attacked-accuracy": ("accuracy", row.accuracy, _NO_LABELS, True),
         "max-output-change": ("largest output change", largest, "", False),
-        "max-certified-change": ("", None, "No change is proved.", False),
         "max-error": ("root-mean-square error", row.error, _NO_TARGETS, True),
         "min-miou": ("mIoU", row.miou, _NO_ELEMENTS, True),
         "min-auc": ("AUC", row.auc, f"There is no AUC. {_NO_SIGNAL}", True),
@@ -195,9 +199,23 @@ def _certified(result: PerturbResult, row: AttackResult, limit: float) -> Figure
     return figure
 
 
+def _certified_change(result: PerturbResult, row: AttackResult, limit: float) -> Figure:
+    """An observed change above the limit fails it without any proof."""
+    largest = row.certified_change and row.certified_change.max
+    figure = _proved(result, row, "largest certified change", largest, False)
+    figure = replace(figure, missing=f"No change is proved. {row.change_reason or ''}".strip())
+    if row.output_change and row.output_change.max > limit and not result.randomness:
+        seen = f"{row.name} moved an output by {number(row.output_change.max)}"
+        return replace(figure, breach=f"{seen}, which is above the limit of {number(limit)}.")
+    if row.untried_changes and largest is not None:
+        late = progress.unfinished(f"before the proofs for {counted(row.untried_changes, 'set')}")
+        return replace(figure, doubts=(*figure.doubts, replace(late, withholds="fail")))
+    return figure
+
+
 def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
     """The most that any attack within the row's budget could reach."""
-    if key == "max-flip-rate" and row.certified is not None:
+    if key == "max-flip-rate" and row.certified is not None and not (row.certified_elements and row.classes):
         return _proved(result, row, "share of the sets without a certificate", 1 - row.certified, False)
     if (
         key == "max-accuracy-drop"
@@ -206,9 +224,13 @@ def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
     ):
         drop = round(result.clean_accuracy - row.certified_accuracy, 12)
         return _proved(result, row, "largest accuracy drop that the certificates allow", drop, True)
-    if key == "min-attacked-accuracy":
-        return _proved(result, row, "certified accuracy", row.certified_accuracy, True)
-    return Figure()
+    proved = {
+        "min-attacked-accuracy": ("certified accuracy", row.certified_accuracy, True),
+        "max-output-change": ("certified change", row.certified_change and row.certified_change.max, False),
+        "max-error": ("certified error", row.certified_error, True),
+        "min-auc": ("certified AUC", row.certified_auc, True),
+    }
+    return _proved(result, row, *proved[key]) if key in proved else Figure()
 
 
 def _guesses(result: PerturbResult, row: AttackResult | None, labelled: bool) -> tuple[Doubt, ...]:

@@ -6,25 +6,26 @@ import numpy as np
 
 from setaudit.arrays import Floats
 from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.plan import Row
+from setaudit.commands.perturb.propagation import Propagator
 from setaudit.commands.perturb.setting import Setting
-from setaudit.model.rounding import ARITHMETIC, PER_LEAD, lead_clearance, network_noise
+from setaudit.model.rounding import ARITHMETIC, PER_LEAD, lead_clearance
 from setaudit.network.evaluate import evaluate
-from setaudit.network.interval import Interval
 from setaudit.network.rewrite.passes import cheapest
 from setaudit.proofs.proof import Proof
-from setaudit.threats.threat import Edit, Threat
+from setaudit.threats.threat import Threat
 from setaudit.tuning.bounds import pair_constants
 
 
 class Margins:
     """Leads in the class scores `net`, and the part of each that rounding could use up."""
 
-    def __init__(self, setting: Setting, constants: Constants) -> None:
+    def __init__(self, setting: Setting, constants: Constants, rows: list[Row]) -> None:
         self._setting, self._constants = setting, constants
         self.net = setting.output.score_net(setting.model.structure.net)
+        self.proofs = Propagator(setting, rows, self.net)
         self._squashed = setting.model.structure.net.output not in self.net.nodes
         self._pairs: dict[tuple[str, str, int | None], Floats | None] = {}
-        self._noise: dict[int, float] = {}
 
     @cached_property
     def scores(self) -> Floats:
@@ -32,38 +33,15 @@ class Margins:
         setting = self._setting
         scores = setting.output.linear_scores(setting.outputs)
         if self._squashed:
-            scores, net = np.zeros_like(scores), cheapest(self.net)
+            scores, net = np.zeros_like(scores), cheapest(self.proofs.net)
             for position in np.flatnonzero(setting.covered).tolist():
-                scores[position] = evaluate(net, setting.sets[position][None], self._held_rows(position))[0]
+                held = self.proofs.held_rows(position)
+                scores[position] = evaluate(net, setting.sets[position][None], held)[0]
         return scores
-
-    @cached_property
-    def held(self) -> dict[str, Floats]:
-        """The context inputs, with a row for each set."""
-        return self._setting.model.held(self._setting.sets)
-
-    def _held_rows(self, position: int) -> dict[str, Floats]:
-        return {name: values[[position]] for name, values in self.held.items()}
 
     def clearance(self, position: int, threat: Threat) -> float:
         """The lead in `scores` that the runtime's rounding cannot undo."""
-        return float(self._measured_clearance[position]) + self._noise_under(threat)
-
-    def _noise_under(self, threat: Threat) -> float:
-        """On the sets with the largest elements and size, also with any corners of the box added."""
-        added = threat.added if isinstance(threat, Edit) and not threat.copies else 0
-        if added not in self._noise:
-            setting, box = self._setting, self._setting.domain.region
-            covered = np.flatnonzero(setting.covered)
-            reach = [np.abs(setting.sets[position]).max() for position in covered.tolist()]
-            chosen = {covered[np.argmax(reach)], covered[setting.sets.sizes[covered].argmax()]}
-            found = [
-                network_noise(self.net, points, self._held_rows(one), setting.model.precision)
-                for one in chosen
-                for points in _with_corners(setting.sets[int(one)], box, added)
-            ]
-            self._noise[added] = 2 * PER_LEAD * max(found)
-        return self._noise[added]
+        return float(self._measured_clearance[position]) + self.proofs.noise(threat)
 
     @cached_property
     def _measured_clearance(self) -> Floats:
@@ -94,7 +72,7 @@ class Margins:
         setting = self._setting
         rows, limits = setting.output.specification(setting.outputs[position])
         leads = rows @ setting.outputs[position] - limits - PER_LEAD * setting.rounding[position]
-        leads -= self._noise_under(threat)
+        leads -= self.proofs.noise(threat)
         found = [(leads / (np.linalg.norm(rows, axis=1) * np.float64(proof.upper))).min()]
         if (pairs := self._pair_constants(proof)) is not None:
             prediction = setting.predictions[position]
@@ -106,8 +84,3 @@ class Margins:
         if key not in self._pairs:
             self._pairs[key] = pair_constants(self.net, *key, self._setting.box_of_proofs)
         return self._pairs[key]
-
-
-def _with_corners(points: Floats, box: Interval, count: int) -> list[Floats]:
-    corners = (box.low, box.high, np.where(box.high > -box.low, box.high, box.low)) if count else ()
-    return [points, *(np.vstack([points, np.tile(corner, (count, 1))]) for corner in corners)]

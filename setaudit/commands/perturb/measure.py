@@ -10,9 +10,11 @@ from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.perturb import summary
 from setaudit.commands.perturb.attack import Attacker
-from setaudit.commands.perturb.certificates import Certificates, Certified
+from setaudit.commands.perturb.certificates import Certificates
 from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.kept import KeptElements
 from setaudit.commands.perturb.plan import SHORTER, Row, estimate, is_tight, plan, turns
+from setaudit.commands.perturb.propagation import Certified
 from setaudit.commands.perturb.result import AttackResult
 from setaudit.commands.perturb.segments import ElementSetting, ElementTally
 from setaudit.commands.perturb.setting import Chunk, Setting
@@ -52,16 +54,15 @@ class Measurement:
     def carry_out(self, rows: Sequence[Row]) -> None:
         """Attack, and then certify. Proofs get half of the time if a gate needs them."""
         setting, needs_proofs = self.setting, any(self._gates(row) & _PROOF_GATES for row in rows)
-        provable = setting.options.certify != "none" and not setting.model.unprovable
+        provable = setting.options.certify != "none" and not setting.model.misread
         attacks = [[row for row in rows if row.name == name] for name in setting.options.attack]
         attacks = sorted(filter(None, attacks), key=lambda budgets: budgets[0].attack.search is not None)
         with progress.time_share(0.5 if needs_proofs else 0.8 if provable else 1.0):
             for budgets, share in turns(attacks):
                 with progress.time_share(share):
                     self._attack(budgets)
-        if not isinstance(setting, ElementSetting):
-            self._confront(rows)
-            self._certify(rows)
+        self._confront(rows)
+        self._certify(rows)
 
     @property
     def radii(self) -> Floats | None:
@@ -85,18 +86,20 @@ class Measurement:
         if row.obstacle or not (finished := np.flatnonzero(self._tallies[row].finished)).size:
             late = str(progress.unfinished("before this attack"))
             return summary.skipped(setting, row, method, row.obstacle or late)
+        reason = _OVERFLOW if self._overflows else row.budget.uncertified
+        certified = Certified.refused(reason) if reason else self._certified[row.budget]
         if isinstance(setting, ElementSetting):
-            result, proved = self.finished(row).summarise(method), {}
+            result = self.finished(row).summarise(method)
         else:
-            reason = _OVERFLOW if self._overflows else row.budget.uncertified
-            certified = Certified(reason=reason) if reason else self._certified[row.budget]
             safe = None if certified.sets is None else certified.sets[finished]
             result = summary.summarise(self.finished(row), method, safe, self._constants)
-            proved = summary.certificate_figures(setting, row.budget, certified)
+        proved = summary.certificate_figures(setting, row.budget, certified)
         result = summary.cut_short(result, setting, finished)
         if result.status == "skipped":
             return result
         doubts = tuple(map(str, self._attacker.doubts(row)))
+        if certified.changes is not None:
+            proved["by_set"] = {**result.by_set, "certified_change": certified.changes[finished]}
         return replace(result, reliable=not doubts if row.attack.search else None, doubts=doubts, **proved)
 
     def _gates(self, row: Row) -> set[str]:
@@ -114,24 +117,24 @@ class Measurement:
     def _confront(self, rows: Sequence[Row]) -> None:
         """Withdraw the proofs if the network that they are about misreads one of the worst attacked sets."""
         setting, model = self.setting, self.setting.model
-        worst = [(one, after) for row in rows for one, (_, after) in self._tallies[row].examples.items()]
+        worst = [one for row in rows for one in _examples(self._tallies[row])]
         if worst and model.exact:
             positions, attacked = zip(*worst, strict=True)
             sets = setting.sets.take(positions).with_sets(attacked)
             vocabulary = setting.domain.vocabulary if setting.domain.discrete else None
             setting.session.confront(vocabulary.encode(sets) if vocabulary else sets)
             setting.model = setting.session.model
-        if setting.model.unprovable and not model.unprovable:
+        if setting.model.misread and not model.misread:
             self._constants, self._certificates = Constants(setting, self.rows), None
-            reason = f"Nothing can be proved, because {setting.model.unprovable}."
-            self._certified = dict.fromkeys(self._certified, Certified(reason=reason))
+            reason = f"Nothing can be proved, because {setting.model.misread}."
+            self._certified = dict.fromkeys(self._certified, Certified.refused(reason))
 
     def _certify(self, rows: Sequence[Row]) -> None:
         """Larger radii go first, since what they prove holds for the smaller ones."""
         setting, options = self.setting, self.setting.options
         threats = list(dict.fromkeys(row.budget for row in rows if not row.budget.uncertified))
         gated = {row.budget for row in rows if self._gates(row) & _PROOF_GATES}
-        if self._certificates is None:
+        if self._certificates is None and not isinstance(setting, ElementSetting):
             self._certificates = Certificates(setting, self._constants, self.rows)
             radii = [threat.radius for threat in threats if isinstance(threat, Move) and threat.radius]
             asked = options.certify != "auto" or "pgd" in options.attack
@@ -142,7 +145,10 @@ class Measurement:
             (one for one in threats if one not in self._certified), gated.__contains__
         ):
             with progress.time_share(share):
-                self._certified[threat] = self._certificates.certify(threat, self._broken(threat))
+                if self._certificates:
+                    self._certified[threat] = self._certificates.certify(threat, self._broken(threat))
+                else:
+                    self._certified[threat] = KeptElements(setting, self.rows).certify(threat)
         for threat, certified in self._certified.items():
             self._check(threat, certified)
 
@@ -155,14 +161,29 @@ class Measurement:
 
     def _check(self, threat: Threat, certified: Certified) -> None:
         """An attack that beats a proof is a fault, unless the runtime overflowed."""
-        if (safe := certified.sets) is None:
-            return
-        self._overflows |= any(np.isinf(tally.change[:, safe]).any() for tally in self._within(threat))
-        if not self._overflows and (both := np.flatnonzero(safe & self._broken(threat))).size:
+        tallies, sets = self._within(threat), self.setting.sets
+        change = np.max([tally.change.max(axis=0) for tally in tallies], axis=0)
+        claimed, beaten = np.zeros((2, len(sets)), dtype=bool)
+        if certified.sets is not None:
+            claimed, beaten = certified.sets, certified.sets & self._broken(threat)
+        if certified.changes is not None:
+            claimed, beaten = claimed | np.isfinite(certified.changes), beaten | (change > certified.changes)
+        if certified.elements is not None:
+            flipped = np.max([tally.flipped.max(axis=0) for tally in tallies], axis=0)
+            claimed, beaten = certified.elements > 0, flipped > sets.sizes - certified.elements
+        self._overflows |= bool(np.isinf(change[claimed]).any())
+        if not self._overflows and beaten.any():
             raise InternalError(
-                f"Set {self.setting.sets.ids[both[0]]} is certified against {threat}, and an attack within "
-                "that budget changed its prediction. Do not rely on the certificates for this model."
+                f"Set {sets.ids[beaten.argmax()]} is certified against {threat}, and an attack within that "
+                "budget did what the certificate rules out. Do not rely on the certificates for this model."
             )
+
+
+def _examples(tally: Any) -> list[tuple[int, Floats]]:
+    """The worst attacked sets, each after its position."""
+    if isinstance(tally, ElementTally):
+        return [one[1:] for one in tally.examples]
+    return [(position, after) for position, (_, after) in tally.examples.items()]
 
 
 def _covers(threat: Threat, budget: Threat) -> bool:

@@ -13,6 +13,7 @@ from setaudit.commands.perturb import summary
 from setaudit.commands.perturb.attack import Attacker
 from setaudit.commands.perturb.certificates import Certificates
 from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.kept import KeptElements
 from setaudit.commands.perturb.measure import attack_sets, new_tally
 from setaudit.commands.perturb.options import PerturbOptions, row_name
 from setaudit.commands.perturb.plan import Row, plan
@@ -53,7 +54,8 @@ CHECKED = fields(
     attacks="attack eps count clean_accuracy accuracy accuracy_interval population_interval accuracy_drop "
     "flip_rate flip_rate_interval broken_rate repeats reliable certified_accuracy certified_rate "
     "certified_population_interval certified_sets certificate clean_miou miou angle input "
-    "clean_auc clean_rejection "
+    "certified_elements certified_changes certified_change.mean certified_change.median certified_change.max "
+    "certified_error certified_auc clean_auc clean_rejection "
     "clean_false_positive_rate rejection clean_error targets.target targets.clean_mae targets.clean_rmse "
     "classes.label classes.name classes.sets classes.clean_accuracy classes.accuracy "
     "classes.certified_accuracy allowances.constant counterexamples.set counterexamples.label "
@@ -114,7 +116,7 @@ class _Claims:
     """Each `of_` method yields what is wrong with a part of the report."""
 
     def __init__(self, setting: Any, rows: list[Row], report: Stored) -> None:
-        self.setting, self.report = setting, report
+        self.setting, self.rows, self.report = setting, rows, report
         self.current = "set_ids" in report
         """Reports of release 0.1.0 have no outcomes, doubts or conditions."""
         self.constants, self.attacker = Constants(setting, rows), Attacker(setting)
@@ -174,6 +176,12 @@ class _Claims:
         ):
             yield "The finished and the untouched sets do not add up."
 
+    def _of_wording(self, row: Row, stored: Stored, proves: bool) -> Iterator[str]:
+        """What is proved comes with the changes that it covers, and with its conditions."""
+        if self.current and proves:
+            yield from _mismatches(stored, {"certificate": summary.in_words(row.budget, self.setting)})
+            yield unstated(stored["conditions"], self.setting.model.structure.assumptions)
+
     def _finished(self, stored: Stored) -> Ints:
         """The positions of the sets that the row's observed figures are about."""
         return np.flatnonzero(
@@ -219,8 +227,13 @@ class _ElementClaims(_Claims):
 
     def of_attack(self, row: Row, stored: Stored) -> Iterator[str]:
         yield from super().of_attack(row, stored)
-        proofs = ("certified_accuracy", "certified_rate", "certificate", "allowed_change")
-        yield from _mismatches(stored, {**dict.fromkeys(proofs), "certified_sets": (), "allowances": ()})
+        absent = dict.fromkeys(("allowed_change", "certified_change", "certified_error", "certified_auc"))
+        absent |= dict.fromkeys(("certified_sets", "certified_changes", "allowances"), ())
+        kept, counts = KeptElements(self.setting, self.rows), stored["certified_elements"]
+        yield from kept.faults(row.budget, counts)
+        shares = {"certified_accuracy": None, "certified_rate": None, **kept.shares(counts)}
+        yield from _mismatches(stored, absent | shares)
+        yield from self._of_wording(row, stored, bool(counts))
         figures = dict.fromkeys(("accuracy", "accuracy_drop", "clean_miou", "miou", "population_interval"))
         if stored["class_counts"]:
             figures = element_figures(self._part(stored), np.array(stored["class_counts"]))
@@ -272,6 +285,14 @@ class _SetClaims(_Claims):
             yield from self._rerun(row, stored)
         yield from self._of_allowances(row, stored)
         yield from self._of_certificates(row, stored)
+        if self.current:
+            yield from self.certificates.changes.faults(row.budget, stored)
+            changes = np.array(stored["certified_changes"] or [None], dtype=np.float64)
+            found = summary.summary_of(changes) if np.isfinite(changes).all() else None
+            yield from _mismatches(stored, {"certified_change": found, "certified_elements": ()})
+            yield from self._of_wording(
+                row, stored, bool(stored["certificate"] or np.isfinite(changes).any())
+            )
 
     def of_radii(self) -> Iterator[str]:
         with progress.task("Proving radii again", len(self.radii)) as advance:
@@ -340,13 +361,12 @@ class _SetClaims(_Claims):
         setting, listed = self.setting, stored["certified_sets"]
         share, labelled = len(set(listed)) / len(setting.sets), setting.labels is not None
         claims = {"certified_accuracy": None, "certified_rate": None, "certified_population_interval": None}
-        if stored["certificate"] or listed:
+        if (stored["certificate"] and setting.output.classifies) or listed:
             claims |= {"certified_accuracy" if labelled else "certified_rate": share}  # type: ignore[dict-item]
             if self.current:
                 interval = clopper_pearson(share, len(setting.sets)) if labelled else None
-                words = summary.in_words(row.budget, setting)
-                claims |= {"certified_population_interval": interval, "certificate": words}  # type: ignore[dict-item]
-                yield unstated(stored["conditions"], setting.model.structure.assumptions)
+                claims |= {"certified_population_interval": interval}  # type: ignore[dict-item]
+                yield from self._of_wording(row, stored, True)
         yield from _mismatches(stored, claims)
         if (stored["certified_by_lipschitz"] or 0.0) > share + _SAME:
             yield "Lipschitz constants are stated to certify more sets than are listed."

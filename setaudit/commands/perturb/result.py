@@ -166,6 +166,20 @@ class AttackResult:
     certified_by_lipschitz: float | None = None
     """The share of sets that Lipschitz constants alone certify."""
     certified_sets: tuple[int, ...] = ()
+    certified_elements: tuple[int, ...] = ()
+    """For a segmenter and each of `set_ids`, how many elements provably stay right, or keep their class."""
+    certified_change: Summary | None = None
+    """The proved largest Euclidean change of each set's output, if every set has one."""
+    certified_changes: tuple[float | None, ...] = ()
+    """The same for each of `set_ids`."""
+    certified_error: float | None = None
+    """The most that any change within the budget can make `error`."""
+    certified_auc: float | None = None
+    """The least that any change within the budget can make `auc`."""
+    untried_changes: int = 0
+    """The sets whose change was not bounded by propagation, for lack of time."""
+    change_reason: str | None = None
+    """Why there is no certified change, or why it is weaker than it could be."""
     certificate: str | None = None
     """The changes that the proof covers."""
     conditions: tuple[str, ...] = ()

@@ -38,7 +38,10 @@ def section(result: PerturbResult) -> list[Block]:
         ]
     blocks += [*_ranking(result, ran), *_errors(ran), *_curves(result)]
     if ran and result.task != "segmentation":
-        blocks += [Heading("Output change"), _changes(ran), *_reasons(ran, lambda one: one.allowance_reason)]
+        blocks += [Heading("Output change"), _changes(ran)]
+        blocks += _reasons(
+            ran, lambda one: one.change_reason or (None if one.certified_change else one.allowance_reason)
+        )
     if grounds := [*_grounds(result, ran)]:
         blocks += [Heading("What these figures rest on"), Bullets(grounds)]
     if worst := most_damaging(ran):
@@ -95,9 +98,8 @@ def _predictions(result: PerturbResult) -> Table:
         columns[Column("accuracy", "observed")] = lambda one: percent(one.accuracy)
         columns[Column("on unseen sets", "estimated")] = lambda one: _interval(one.population_interval)
     columns[Column("flipped", "observed")] = lambda one: percent(one.flip_rate)
-    if result.task != "segmentation":
-        columns[Column("certified", "proved")] = lambda one: percent(one.certified)
-    elif labelled:
+    columns[Column("certified", "proved")] = lambda one: percent(one.certified)
+    if result.task == "segmentation" and labelled:
         columns[Column("mIoU", "observed")] = lambda one: percent(one.miou)
     rows: list[list[Cell]] = [[cell(attack) for cell in columns.values()] for attack in result.attacks]
     for row, attack in zip(rows, result.attacks, strict=True):
@@ -107,22 +109,22 @@ def _predictions(result: PerturbResult) -> Table:
     outcome = "stays right" if labelled else "keeps its prediction"
     caption = f"A certified set {outcome} under any change within the attack's budget."
     if result.task == "segmentation":
-        caption = "Shares of the original elements that remain."
+        caption = f"Shares of the original elements that remain. {caption.replace(' set ', ' element ')}"
     return Table(list(columns), rows, caption + " Intervals are at 95% confidence." * labelled)
 
 
 def _ranking(result: PerturbResult, ran: Sequence[AttackResult]) -> Iterator[Block]:
     if not ran or ran[0].clean_auc is None:
         return
-    figures = [("none", ran[0].clean_auc, ran[0].clean_rejection)]
-    figures += [(_name(one), one.auc or 0.0, one.rejection) for one in ran]
+    figures = [("none", ran[0].clean_auc, ran[0].clean_rejection, None)]
+    figures += [(_name(one), one.auc or 0.0, one.rejection, one.certified_auc) for one in ran]  # type: ignore[misc]
     beyond = f"over {ran[0].classes[0].sets:,}"
-    yield Heading("Separation of the two classes", "observed")
+    yield Heading("Separation of the two classes")
     yield Table(
-        ["attack", "AUC", "rejection"],
+        ["attack", Column("AUC", "observed"), Column("rejection", "observed"), Column("least AUC", "proved")],
         [
-            [name, number(auc), number(rejection, 3) if rejection else beyond]
-            for name, auc, rejection in figures
+            [name, number(auc), number(rejection, 3) if rejection else beyond, lower(proved)]
+            for name, auc, rejection, proved in figures
         ],
         f"Rejection is 1 over the share of class 0 that passes when {percent(result.settings['efficiency'])} "
         "of class 1 does.",
@@ -156,16 +158,20 @@ def _reasons(attacks: Sequence[AttackResult], reason_of: Callable[[AttackResult]
 
 def _changes(attacks: Sequence[AttackResult]) -> Table:
     columns: list[str | Column] = ["attack", Column("mean", "observed"), Column("largest", "observed")]
-    columns += [Column("allowed mean", "proved"), Column("allowed largest", "proved")]
+    certified = any(attack.certified_change for attack in attacks)
+    bound = "certified" if certified else "allowed"
+    columns += [Column(f"{bound} mean", "proved"), Column(f"{bound} largest", "proved")]
     has_errors = any(attack.clean_error is not None for attack in attacks)
     rows = []
     for attack in attacks:
         row = [_name(attack), *_mean_and_max(attack.output_change, number)]
-        row += _mean_and_max(attack.allowed_change, upper)
-        rows.append([*row, number(attack.error, 3)] if has_errors else row)
+        row += _mean_and_max(attack.certified_change if certified else attack.allowed_change, upper)
+        rows.append([*row, number(attack.error, 3), upper(attack.certified_error, 3)] if has_errors else row)
     caption = "Euclidean change of the output; allowed is a Lipschitz bound times the attack's set distance."
+    if certified:
+        caption = "Euclidean change of the output. No change within the budget exceeds the certified one."
     if has_errors:
-        columns.append(Column("RMS error", "observed"))
+        columns += [Column("RMS error", "observed"), Column("at most", "proved")]
         caption += f" The clean RMS error is {number(attacks[0].clean_error, 3)}."
     return Table(columns, rows, caption)
 

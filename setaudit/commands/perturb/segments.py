@@ -23,7 +23,7 @@ from setaudit.search.verifier import Replay
 
 _SAMPLE = 64
 """The sets on which the output's meaning is decided."""
-_NO_PROOF = "No proof covers an output for each element."
+_NO_PROOF = "No Lipschitz bound covers an output for each element."
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +209,6 @@ class ElementTally:
             },
             set_accuracies=tuple(shares.round(4).tolist()),
             allowance_reason=_NO_PROOF,
-            certificate_reason=_NO_PROOF,
             fragile=tuple(
                 FragileSet(**self.about(int(self.flipped[:, one].argmax()), one)) for one in fragile
             ),

@@ -9,9 +9,9 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.describe import rows_of
-from setaudit.commands.perturb.certificates import Certified
 from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.plan import Row, size_obstacle
+from setaudit.commands.perturb.propagation import Certified
 from setaudit.commands.perturb.result import (
     OUTCOMES,
     Allowance,
@@ -218,19 +218,22 @@ def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
 
 
 def certificate_figures(setting: Setting, threat: Threat, certified: Certified) -> dict[str, Any]:
-    """The figures of a row that follow from its certified sets."""
+    """The figures of a row that follow from its certificates."""
+    figures = {"certificate_reason": certified.reason, **certified.figures}
+    if certified.changes is not None and np.isfinite(certified.changes).all():
+        figures["certified_change"] = summary_of(certified.changes)
+    if any(one is not None for one in (certified.sets, certified.changes, certified.elements)):
+        figures["certificate"] = in_words(threat, setting)
+        figures["conditions"] = setting.model.structure.assumptions
     if certified.sets is None or certified.by_lipschitz is None:
-        return {"certificate_reason": certified.reason}
+        return figures
     share, labelled = float(certified.sets.mean()), setting.labels is not None
-    return {
+    return figures | {
         "certified_accuracy" if labelled else "certified_rate": share,
         "certified_population_interval": clopper_pearson(share, len(setting.sets)) if labelled else None,
         "certified_by_lipschitz": float(certified.by_lipschitz.mean()),
         "certified_sets": tuple(setting.sets.ids[certified.sets].tolist()),
-        "certificate": in_words(threat, setting),
-        "conditions": certified.conditions,
         "untried_rate": 0.0 if certified.untried is None else float(certified.untried.mean()),
-        "certificate_reason": certified.reason,
     }
 
 

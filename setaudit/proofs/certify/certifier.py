@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from setaudit.network.rewrite.fusion import fused
 from setaudit.network.rewrite.passes import lower
 from setaudit.proofs.certify.coupled import Coupled, feeds_back, shares_moves, values_in
 from setaudit.proofs.certify.edits import Edits, Grid, Latents
+from setaudit.proofs.certify.enclosure import OutputEnclosure, directions
 from setaudit.proofs.certify.mixing import CentringMap, range_after
 from setaudit.proofs.certify.moves import Moves
 from setaudit.proofs.certify.region import Attempt, Region, Unbounded
@@ -37,6 +38,8 @@ CELL_WORK = {"fast": 4e8, "tight": 3e9, "exhaustive": 3e10}
 """At each level, the multiplications that enclosing the box of added elements may take, once."""
 
 Tuner = Callable[[Attempt], None]
+Turner = Callable[[Region, Node], Floats | None]
+"""Proposes the axes along which an output is enclosed, if more than a box is wanted."""
 
 
 class NoCertificate(Exception):
@@ -101,7 +104,9 @@ class Certifier:
         """Roughly the multiplications of a quick proof for sets of these sizes, overheads included."""
         per_set = self._weights(order=0) * self._widest + 2e6 * len(self.net.nodes)
         total = float(self._work_per_element * sizes.sum() + per_set * len(sizes))
-        for size, count in zip(*np.unique(sizes, return_counts=True), strict=True) if self._is_coupled else ():
+        for size, count in (
+            zip(*np.unique(sizes, return_counts=True), strict=True) if self._is_coupled else ()
+        ):
             shared = size * shares_moves(self.coupled, int(size), len(self._scale))
             values = sum(values_in(node, int(size)) for node in self.coupled.nodes)
             total += count * values * (64 + shared * len(self._scale)) * _PER_ENTRY
@@ -129,10 +134,29 @@ class Certifier:
                     break
         return best
 
+    def enclosure(
+        self, claim: SetClaim, threat: Threat, turn: Turner, tune: Tuner | None = None
+    ) -> OutputEnclosure | None:
+        """Where the output can be under `threat`. Of the claim, only the set and its context are used."""
+        with np.errstate(all="ignore"):
+            if not (regions := list(self._regions(claim, threat))):
+                return None
+            ranges = [region.ranges[output] for region, output in regions]
+            box = reduce(lambda first, other: first.within(other.low, other.high), ranges)
+            if (axes := turn(*regions[0])) is None:
+                return OutputEnclosure(box)
+            rows = -directions(len(axes)) @ axes
+            attempts = [Attempt(region, output, rows, np.zeros(len(rows))) for region, output in regions]
+            if tune:
+                with suppress(Unbounded):
+                    tune(max(attempts, key=lambda attempt: attempt.surplus.sum()))
+            spare = regions[0][0].context.rounding * np.abs(axes).sum(axis=0) @ box.magnitude
+            return OutputEnclosure(box, axes, spare - np.max([one.surplus for one in attempts], axis=0))
+
     def kept_elements(self, claim: SetClaim, threat: Move) -> Bools:
         """Which elements keep their class, for an output with scores for each element.
 
-        Here `rows` has a 1 at each element's class, and its score must lead every other by its entry of `limits`.
+        Here `rows` has a 1 at each element's class, whose score must lead by the element's entry of `limits`.
         """
         with np.errstate(all="ignore"):
             for region, output in self._regions(claim, threat):
@@ -142,8 +166,11 @@ class Certifier:
                 elements, classes = np.nonzero(~proved)
                 if 0 < len(elements) * self._largest(len(claim.points)) <= MAX_VALUES:
                     rows = np.zeros((len(elements), *claim.rows.shape))
-                    rows[np.arange(len(rows)), elements] = claim.rows[elements] - np.eye(output.width)[classes]
-                    proved[elements, classes] = region.quick_bound(output, rows) > claim.limits[elements]
+                    rows[np.arange(len(rows)), elements] = (
+                        claim.rows[elements] - np.eye(output.width)[classes]
+                    )
+                    least = region.quick_bound(output, rows)
+                    proved[elements, classes] = np.isfinite(least) & (least > claim.limits[elements])
                 return np.asarray(proved.all(axis=1))
         return np.zeros(len(claim.points), dtype=bool)
 
@@ -194,7 +221,9 @@ class Certifier:
     @cached_property
     def _is_coupled(self) -> bool:
         """Whether `Coupled` has anything to add to `Moves`."""
-        fuses = any(isinstance(node.op, ops.Fused | ops.SetSoftmax | ops.Grouped) for node in self.coupled.nodes)
+        fuses = any(
+            isinstance(node.op, ops.Fused | ops.SetSoftmax | ops.Grouped) for node in self.coupled.nodes
+        )
         return fuses or not self.is_core or feeds_back(self.coupled)
 
     def _ways_to_move(self, size: int) -> list[tuple[type[Coupled] | type[Moves], SetNet]]:
@@ -204,7 +233,7 @@ class Certifier:
         return [
             (way, net)
             for way, net in ways
-            if max(values_in(node, size) * node.order for node in net.nodes) * moves <= MAX_VALUES
+            if max(_numbers(node, size, moves) for node in net.nodes) <= MAX_VALUES
         ]
 
     def _regions(self, claim: SetClaim, threat: Threat) -> Iterator[tuple[Region, Node]]:
@@ -250,6 +279,12 @@ class Certifier:
         in_memory = _CELL_VALUES // max(summed, 1) * 3 // max(3, len(self._scale))
         most = min(_MOST_CELLS, in_memory, self._cell_work / self._work_per_element)
         return Grid.covering(self._box, most if shared else most / 16)
+
+
+def _numbers(node: Node, size: int, moves: int) -> int:
+    """The size of the largest array that relaxing the node takes. A weighted mean has one for its terms."""
+    terms = 4 * size * isinstance(node.op, ops.WeightedMean | ops.NeighbourMax)
+    return values_in(node, size) * max(node.order * moves, terms)
 
 
 def _lowered(spelling: Callable[[SetNet], SetNet], net: SetNet) -> SetNet:
