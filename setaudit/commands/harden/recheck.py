@@ -7,7 +7,8 @@ from typing import Any
 from setaudit.commands.harden.measure import Candidates, best
 from setaudit.commands.harden.options import HardenOptions
 from setaudit.commands.harden.result import GuardResult, HardenResult
-from setaudit.commands.perturb.guards import ASSUMPTIONS, LENIENCY
+from setaudit.commands.perturb.guards import ASSUMPTIONS
+from setaudit.commands.perturb.propagation import LENIENCY
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unstated
 from setaudit.commands.session import Session
 from setaudit.data.collection import SetCollection

@@ -12,9 +12,10 @@ from setaudit import progress
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.doubts import Doubt
+from setaudit.search.guarded import search_guarded
 from setaudit.search.guide import Effort, Guide
 from setaudit.search.search import Logbook, Search
-from setaudit.search.verifier import Replay
+from setaudit.search.verifier import Replay, Verifier
 from setaudit.threats.threat import Edit, Move
 
 
@@ -23,6 +24,7 @@ class Attacker:
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.options = setting, setting.options
+        self._guard = setting.model.guard if setting.output.classifies else None
         self._logs: dict[Row, Logbook] = defaultdict(lambda: Logbook(self._guide))
 
     def draws(self, row: Row) -> int:
@@ -63,7 +65,10 @@ class Attacker:
             search.offer(which, [proposals[index] for index in which])
         if smaller is not None:
             _extend(search, smaller)
-        attack.search(search, row.amount)
+        if self._guard:
+            search_guarded(search, self._guard, attack.search, row.amount)
+        else:
+            attack.search(search, row.amount)
         yield search.result()
 
     def _rng(self, stream: str, chunk: Chunk, draw: int) -> np.random.Generator:
@@ -77,7 +82,8 @@ class Attacker:
         setting, options = self.setting, self.options
         effort = Effort(options.restarts, options.steps, options.search == "queries", options.device)
         covered = bool(setting.covered[setting.finite].all())
-        return Guide(setting.verifier, setting.output.classifies, covered, effort)
+        verifier = Verifier(self._guard.inner, setting.domain) if self._guard else setting.verifier
+        return Guide(verifier, setting.output.classifies, covered, effort)
 
 
 def _extend(search: Search, smaller: Replay) -> None:

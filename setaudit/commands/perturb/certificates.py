@@ -10,6 +10,7 @@ from setaudit import progress
 from setaudit.arrays import Bools, Floats
 from setaudit.commands.perturb.changes import Changes
 from setaudit.commands.perturb.constants import Constants
+from setaudit.commands.perturb.guards import GuardProofs
 from setaudit.commands.perturb.margins import Margins
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.propagation import LENIENCY, Certified, Propagator
@@ -33,6 +34,7 @@ class Certificates:
 
     def __init__(self, setting: Setting, constants: Constants, rows: list[Row]) -> None:
         self._setting, self._constants, self._rows = setting, constants, rows
+        self._guard = GuardProofs.of(setting)
         self.changes = Changes(setting, constants, rows)
         self.radii = np.zeros(len(setting.sets))
         """For each set, the largest radius proved so far."""
@@ -82,6 +84,8 @@ class Certificates:
         return self.changes.certify(threat, classes)
 
     def _classes(self, threat: Threat, broken: Bools) -> Certified:
+        if self._guard:
+            return self._guard.certify(self._setting, threat)
         if self.obstacle:
             return Certified(reason=self.obstacle)
         proofs, refusal = self._proofs, self._proofs.refusal(threat)
@@ -151,6 +155,8 @@ class Certificates:
 
     def holds(self, position: int, threat: Threat) -> bool:
         """Whether a stated certificate can be proved again, allowing for another machine's rounding."""
+        if self._guard and self._setting.right[position]:
+            return self._guard.holds(position, int(self._setting.predictions[position]), threat, LENIENCY)
         if self.obstacle or not (self._setting.right[position] and self._proofs.covered(threat)[position]):
             return False
         if isinstance(threat, Move) and 0 < threat.radius <= self._lipschitz_radius(position) * (1 + 1e-6):

@@ -4,7 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats
+from setaudit.commands.perturb.propagation import Certified
+from setaudit.commands.perturb.setting import Setting
 from setaudit.data.collection import SetCollection
 from setaudit.figures import counted
 from setaudit.model.guards.runner import GuardRunner
@@ -16,8 +19,6 @@ ASSUMPTIONS = (
     "Planted elements may hold any values, even ones that are not finite, if the runtime accepts them.",
     "Each subset that a proof uses leads by more than an estimate of the runtime's rounding.",
 )
-LENIENCY = 0.5
-"""The share of the allowance for rounding that a stated certificate must still clear."""
 
 
 class GuardProofs:
@@ -25,6 +26,15 @@ class GuardProofs:
 
     def __init__(self, runner: GuardRunner, sets: SetCollection) -> None:
         self.runner, self.guard, self.sets = runner, runner.guard, sets
+
+    @classmethod
+    def of(cls, setting: Setting) -> "GuardProofs | None":
+        """None unless the model is a guard whose answers are read as they are, and proofs are wanted."""
+        model, options = setting.model, setting.options
+        wanted = options.certify != "none" and options.threshold is None and not model.misread
+        return (
+            cls(model.guard, setting.sets) if model.guard and wanted and setting.output.classifies else None
+        )
 
     @cached_property
     def clearance(self) -> Floats:
@@ -46,6 +56,23 @@ class GuardProofs:
                 f"Run harden on the model with --count {threat.added}."
             )
         return None
+
+    def certify(self, setting: Setting, threat: Threat) -> Certified:
+        """Broken sets are tried too, as a check on the proof."""
+        if reason := self.refusal(threat):
+            return Certified(reason=reason)
+        safe, untried = np.zeros(len(self.sets), dtype=bool), setting.right.copy()
+        with progress.task("Certifying", int(untried.sum())) as advance:
+            for position in setting.order[untried[setting.order]].tolist():
+                if not progress.time_left():
+                    reason = str(
+                        progress.unfinished(f"before the proofs for {counted(untried.sum(), 'set')}")
+                    )
+                    break
+                safe[position] = self.holds(position, int(setting.predictions[position]), threat)
+                untried[position] = False
+                advance(1)
+        return Certified(safe, np.zeros_like(safe), reason, untried)
 
     def holds(self, position: int, label: int, threat: Threat, leniency: float = 1.0) -> bool:
         """Whether the guard answers `label` after any change within `threat`."""
