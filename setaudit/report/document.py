@@ -122,6 +122,19 @@ class Curves:
     log_y: bool = False
     percent_y: bool = False
     """The y values are fractions, drawn from 0% to 100%."""
+    markers: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeatMap:
+    """A grid of cells with a text in each. The larger a cell's value, the stronger its colour."""
+
+    title: str
+    x_label: str
+    columns: Sequence[str]
+    rows: Sequence[str]
+    values: Sequence[Sequence[float]]
+    texts: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -144,6 +157,16 @@ class Brackets:
 
 
 @dataclass(frozen=True)
+class Segments:
+    """The class of each element of a set, before and after a change."""
+
+    before: Sequence[str]
+    after: Sequence[str]
+    flipped: Sequence[bool]
+    """For each element after the change, whether it had another class before."""
+
+
+@dataclass(frozen=True)
 class SetChange:
     """One set, `[n, d]`, before and after a change. Elements that differ are picked out."""
 
@@ -152,6 +175,7 @@ class SetChange:
     after: Points
     before_label: str = "before"
     after_label: str = "after"
+    segments: "Segments | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +207,7 @@ class Callout:
     advice: str = ""
 
 
-Plot: TypeAlias = Scatter | Curves | Brackets | PointSets
+Plot: TypeAlias = Scatter | Curves | Brackets | HeatMap | PointSets
 """Only HTML draws plots, so a section also states their main figures in a table or text."""
 
 Block: TypeAlias = Heading | Text | Bullets | Facts | Table | Tree | Details | Callout | Plot

@@ -18,7 +18,7 @@ class Constants:
     def __init__(self, setting: Setting, rows: list[Row]) -> None:
         self._setting = setting
         sizes = np.unique(setting.sets.sizes).tolist()
-        self._largest = max(sizes[-1], *(row.budget.size_after(sizes[-1]) for row in rows))
+        self._largest = max([sizes[-1], *(row.budget.size_after(sizes[-1]) for row in rows)])
         self._size = sizes[0] if len(sizes) == 1 else None
         self._found: dict[tuple[int, int], dict[str, Proof]] = {}
 

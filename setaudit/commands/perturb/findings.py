@@ -7,6 +7,7 @@ import numpy as np
 
 from setaudit.commands.perturb.result import AttackResult, OwnRandomness, PerturbResult
 from setaudit.commands.perturb.setting import Setting
+from setaudit.commands.perturb.suites import section as suites
 from setaudit.figures import counted, number, percent
 from setaudit.report.results import Finding
 
@@ -37,6 +38,7 @@ def findings(setting: Setting, result: PerturbResult) -> tuple[Finding, ...]:
     return (
         *(_finding("problem", doubt.text, doubt.remedy) for doubt in result.doubts),
         *_damage(result),
+        *suites.findings(result),
         *_not_finite(setting, attacks),
         *_incomplete(attacks),
         *_weak_searches(attacks),

@@ -10,6 +10,7 @@ from setaudit.commands.gates import Figure, Tracked, assuming
 from setaudit.commands.gates import judge as _judge
 from setaudit.commands.perturb.options import LIMITS, PerturbOptions
 from setaudit.commands.perturb.result import AttackResult, PerturbResult
+from setaudit.commands.perturb.suites import gates as suites
 from setaudit.doubts import Doubt
 from setaudit.figures import counted, number, percent
 from setaudit.report.results import Gate
@@ -37,11 +38,10 @@ def gates_of(result: PerturbResult, options: PerturbOptions) -> tuple[Gate, ...]
     measured = {name for row in result.attacks for name in _names(row)}
     for key, stated in limits.items():
         for name in (one for one in stated if one not in measured):
-            why = f"Nothing measured {name}. Run it with --attack and --eps or --count, or drop its limit."
-            gates.append(
-                _judge(result, f"{key}:{name}", Figure(missing=why, uses_output=False), stated[name])
-            )
-    return tuple(gates)
+            why = f"Nothing measured {name or key}. Run it with --attack and its budget, or drop its limit."
+            figure = Figure(missing=why, uses_output=False)
+            gates.append(_judge(result, f"{key}:{name}".rstrip(":"), figure, stated[name]))
+    return (*gates, *suites.gates_of(result, options))
 
 
 def _names(row: AttackResult) -> tuple[str, ...]:
@@ -105,6 +105,7 @@ def tracked(result: PerturbResult) -> Iterator[Tracked]:
     """The figures that a baseline compares."""
     clean = Figure(value=result.clean_accuracy, doubts=_guesses(result, None, True), uses_labels=True)
     yield Tracked("clean accuracy", clean, "rate", higher_is_worse=False)
+    yield from suites.tracked(result)
     for row in result.attacks:
         change = row.output_change and row.output_change.mean
         for name, value, kind, higher_is_worse, labelled in (

@@ -28,6 +28,8 @@ ATTACKS = (
     "drop-worst",
     "rotate-worst",
 )
+DEFAULT_ATTACKS = ("add", "noise")
+SUITES = ("pointcloud-c", "modelnet-c", "jets")
 TASKS = ("auto", "classification", "regression", "embedding")
 """What an output for each set can mean."""
 SEARCHES = ("auto", "queries")
@@ -46,7 +48,17 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     """Options of `setaudit perturb`."""
 
     attack: tuple[str, ...] = option(
-        ("add", "noise"), "What to do to each set. Repeatable.", metavar="A", choices=ATTACKS
+        (),
+        "What to do to each set. Repeatable. Default: add and noise, unless there is a --suite.",
+        metavar="A",
+        choices=ATTACKS,
+    )
+    suite: tuple[str, ...] = option((), "A standard suite of tests. Repeatable.", metavar="S", choices=SUITES)
+    momentum: tuple[int | str, ...] = option(
+        (),
+        "For jets: a feature that holds the momentum, such as 0, 0:linear or 0:log. Repeatable.",
+        metavar="I",
+        minimum=0,
     )
     eps: tuple[float, ...] = option(
         (),
@@ -111,8 +123,25 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     min_rejection: Limits = _limit("Fail if the background rejection is lower.", "FACTOR")
     max_error: Limits = _limit("Fail if the root-mean-square error is larger.", "ERROR")
     max_certified_change: Limits = _limit("Fail unless no output can provably move further.", "NORM")
+    max_corruption_error: Limits = option(
+        (),
+        "Fail if a suite's mean error is larger. Also as SUITE=LIMIT, CORRUPTION=LIMIT or "
+        "CORRUPTION:SEVERITY=LIMIT. Repeatable.",
+        metavar="RATE",
+        minimum=0,
+        maximum=1,
+        gate=True,
+    )
+    require_safe: bool = option(False, "Fail unless jets finds infrared and collinear safety.", gate=True)
 
     def __post_init__(self) -> None:
+        if not self.attack and not self.suite:
+            object.__setattr__(self, "attack", DEFAULT_ATTACKS)
+        if "jets" in self.suite and not self.momentum:
+            raise InputError(
+                "--suite jets needs to know which feature holds the momentum. Pass --momentum I."
+            )
+        self.corruption_limits()
         for key in LIMITS:
             self.limits(key)
         if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
@@ -125,6 +154,11 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
         given = getattr(self, key.replace("-", "_"))
         given = given if isinstance(given, tuple) else (given,)  # TEMPORARY
         return dict(_named_limit(key, one) if isinstance(one, str) else ("", one) for one in given)
+
+    def corruption_limits(self) -> dict[str, float]:
+        """The limits by `SUITE`, `CORRUPTION` or `CORRUPTION:SEVERITY`, and under "" that of other suites."""
+        given = self.max_corruption_error
+        return dict(_corruption_limit(one) if isinstance(one, str) else ("", one) for one in given)
 
     def gates_on(self, attack: str, budget: float | None) -> set[str]:
         """The keys of the gates that limit this attack at this budget."""
@@ -145,8 +179,11 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
         return sorted(features)
 
 
-LIMITS = tuple(key for key, one in declared_options(PerturbOptions).items() if one.spec.gate)
-"""The keys of the gates."""
+_SUITE_GATES = ("max-corruption-error", "require-safe")
+LIMITS = tuple(
+    key for key, one in declared_options(PerturbOptions).items() if one.spec.gate and key not in _SUITE_GATES
+)
+"""The keys of the gates on attacks."""
 
 
 def row_name(attack: str, budget: float | None) -> str:
@@ -167,3 +204,23 @@ def _named_limit(key: str, text: str) -> tuple[str, float]:
     if attack not in ATTACKS:
         raise InputError(f"--{key} {text}: there is no attack '{attack}'. {suggestion(attack, ATTACKS)}")
     return name + at + which, coerce(declared_options(PerturbOptions)[key], value)[0]
+
+
+def _corruption_limit(text: str) -> tuple[str, float]:
+    from setaudit.threats.corruptions import CORRUPTIONS, SEVERITIES
+
+    known = {suite: suite for suite in CORRUPTIONS}
+    for suite, rows in CORRUPTIONS.items():
+        for cell in (row + end for row in rows for end in ("", *(f":{one}" for one in SEVERITIES))):
+            known |= {cell: cell, f"{suite}:{cell}": cell}
+    name, _, limit = (part.strip() for part in text.partition("="))
+    if limit and name not in known:
+        raise InputError(
+            f"--{_SUITE_GATES[0]} {text}: there is no corruption '{name}'. {suggestion(name, known)}"
+        )
+    values = coerce(declared_options(PerturbOptions)[_SUITE_GATES[0]], limit)
+    if isinstance(values[0], str):
+        raise InputError(
+            f"--{_SUITE_GATES[0]} takes a number, or a name and a limit such as jitter=0.3, not {text!r}."
+        )
+    return known[name], values[0]

@@ -24,10 +24,12 @@ from setaudit.commands.perturb.run import (
     other_settings,
     set_results,
     setting_for,
+    suites_for,
 )
 from setaudit.commands.perturb.segments import ElementSetting, ElementTally, element_figures
 from setaudit.commands.perturb.setting import Chunk, Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
+from setaudit.commands.perturb.suites.suite import Suite
 from setaudit.commands.perturb.tally import WithinClass
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
@@ -44,6 +46,8 @@ _SAME = 1e-6
 """Recomputed figures may differ by this share: another BLAS rounds differently."""
 _TIES = 1e-4
 """The share of elements so near a tie that another machine may class them otherwise."""
+_ROUNDED = ("errors", "output_changes", "sweep", "counterexample")
+"""The figures of a suite's row that another machine rounds differently."""
 
 CHECKED = fields(
     top="task clean_accuracy population_interval misclassified box scale added_element set_ids "
@@ -51,6 +55,9 @@ CHECKED = fields(
     "discrete_features.kind discrete_features.features",
     sets="set label prediction margin certified_radius",
     certified_radius="mean median max",
+    suites="suite status mean_error mce relative_mce published notes set_errors skipped.name rows.name "
+    "rows.accuracies rows.mean_error rows.flip_rates rows.mious rows.errors rows.output_changes rows.safe "
+    "rows.sweep.* rows.counterexample.*",
     attacks="attack eps count clean_accuracy accuracy accuracy_interval population_interval accuracy_drop "
     "flip_rate flip_rate_interval broken_rate repeats reliable certified_accuracy certified_rate "
     "certified_population_interval certified_sets certificate clean_miou miou angle input "
@@ -84,6 +91,8 @@ def recheck_perturb(session: Session, report: Stored, sets: SetCollection) -> li
     ]
     if stated != planned:
         return [Recheck("perturb", "fail", "The attacks and budgets are not those of the settings.")]
+    if [one["suite"] for one in report.get("suites", ())] != list(options.suite):
+        return [Recheck("perturb", "fail", "The suites are not those of the settings.")]
     if settings[0][1].is_random:
         return [Recheck("perturb", "unknown", "The model is random, so its outputs cannot be replayed.")]
     checks, attacks = [], iter(report["attacks"])
@@ -109,7 +118,24 @@ def recheck_perturb(session: Session, report: Stored, sets: SetCollection) -> li
                 done += f" {tuned:,} of them took tuning again, as no stored slopes proved them."
             done = "The attack was run again, " * claims.can_rerun(row, stored) + done
             checks.append(replace(check, detail=check.detail or done))
+    for suite, stored in zip(suites_for(settings[0][1]), report.get("suites", ()), strict=True):
+        checks.append(outcome(f"perturb:{suite.name}", _of_suite(suite, stored), "The suite was run again."))
     return checks
+
+
+def _of_suite(suite: Suite, stored: Stored) -> Iterator[str]:
+    """A suite that is stated as skipped claims nothing. Any other is run again, as far as it went."""
+    setting, ids = suite.setting, suite.setting.sets.ids
+    done = () if stored["status"] == "skipped" else stored["finished_sets"] or ids
+    suite.repeat(stored["shuffled"], np.flatnonzero(np.isin(ids, done)))
+    found = plain(suite.result(), ["reason"])
+    per_set = setting.output.per == "set"
+    rounding = 4 * float(np.max(setting.rounding, initial=0.0, where=setting.finite)) if per_set else _TIES
+    found["skipped"] = [{"name": one["name"]} for one in found["skipped"]]
+    outputs = [{key: row.pop(key) for key in _ROUNDED} for row in found["rows"]]
+    found["rows"] = [{**row, "reason": ..., "slope": ..., "tolerance": ...} for row in found["rows"]]
+    yield from _mismatches(stored, found, 0.0 if per_set else _TIES)
+    yield from _mismatches(stored, {"rows": outputs}, rounding)
 
 
 class _Claims:

@@ -194,6 +194,8 @@ class AttackResult:
     counterexamples: tuple[Counterexample, ...] = ()
     by_set: Mapping[str, Any] = unreported()
     """The arrays behind the figures, with an entry for each set, from which `init` sets its margins."""
+    segmented: Any = unreported()
+    """For a segmenter, the most damaged set as the HTML report draws it."""
 
     @property
     def name(self) -> str:
@@ -211,6 +213,76 @@ class AttackResult:
     def certified(self) -> float | None:
         """The certified share of the sets, with labels or without."""
         return self.certified_rate if self.certified_accuracy is None else self.certified_accuracy
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepStep:
+    """Over the jets, the change of the output at one step towards a limit. None if it is not finite."""
+
+    size: float
+    """The soft particles' share of the jet's momentum, or the angle of a split as a share of its radius."""
+    median: float | None
+    max: float | None
+    flip_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteRow:
+    """One corruption, with each figure that applies by severity, or one test of `jets`."""
+
+    name: str
+    accuracies: tuple[float, ...] = ()
+    mean_error: float | None = None
+    flip_rates: tuple[float, ...] = ()
+    mious: tuple[float, ...] = ()
+    errors: tuple[float | None, ...] = ()
+    """The root-mean-square distance from the targets, for regression. None if it is not finite."""
+    output_changes: tuple[float | None, ...] = ()
+    """The mean Euclidean change of the output."""
+    safe: bool | None = None
+    reason: str | None = None
+    """What shows that it is safe or not, or why that is not decided."""
+    sweep: tuple[SweepStep, ...] = ()
+    slope: float | None = None
+    """Of the logarithm of the median change against that of the size. It is 0 on a plateau."""
+    tolerance: float | None = None
+    """For a typical jet, the change that counts as rounding."""
+    counterexample: Counterexample | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkippedRow:
+    """A corruption that the model cannot take."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteResult:
+    """One suite."""
+
+    suite: str
+    status: Literal["ran", "partial", "skipped"]
+    """`partial`: some corruptions or sets were left out."""
+    reason: str | None = None
+    mean_error: float | None = None
+    """The share of wrong predictions, averaged over the rows and their severities."""
+    mce: float | None = None
+    """The mean over the rows of their error divided by DGCNN's, for `pointcloud-c` on ModelNet40."""
+    relative_mce: float | None = None
+    """The same, with each model's clean error subtracted."""
+    published: bool = False
+    """Whether the data and the corruptions are those of the published benchmark, apart from the draws."""
+    notes: tuple[str, ...] = ()
+    rows: tuple[SuiteRow, ...] = ()
+    skipped: tuple[SkippedRow, ...] = ()
+    set_errors: tuple[float, ...] = ()
+    """The mean error of each of `finished_sets`, or of the result's `set_ids`."""
+    finished_sets: tuple[int, ...] | None = None
+    """If the time limit cut the suite short, the sets that its figures are about."""
+    shuffled: bool = False
+    """Time was short, so the sets were taken a few at a time in a random order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -264,6 +336,7 @@ class PerturbResult(Result):
     misclassified: int | None
     """Sets that are wrong before any attack."""
     attacks: tuple[AttackResult, ...]
+    suites: tuple[SuiteResult, ...] = ()
     box: tuple[Span, ...]
     """For each feature, the range of added elements."""
     scale: tuple[float, ...]

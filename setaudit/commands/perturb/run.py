@@ -26,6 +26,9 @@ from setaudit.commands.perturb.result import (
 from setaudit.commands.perturb.segments import ElementSetting, ElementTally
 from setaudit.commands.perturb.setting import Setting
 from setaudit.commands.perturb.statistics import clopper_pearson
+from setaudit.commands.perturb.suites.corruption import CorruptionSuite
+from setaudit.commands.perturb.suites.safety import JetSuite
+from setaudit.commands.perturb.suites.suite import Suite
 from setaudit.commands.perturb.summary import summary_of
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.data.collection import SetCollection
@@ -52,7 +55,8 @@ def perturb(model: ModelSource, data: DataSource, **options: Any) -> PerturbResu
 
     Each attack runs at each of its budgets (`eps` or `count`), and only what replays on the native runtime
     counts. For a classifier, certificates bound the worst case from the other side:
-    certified accuracy <= accuracy under the worst change <= attacked accuracy.
+    certified accuracy <= accuracy under the worst change <= attacked accuracy. `suite` names standard tests,
+    which then run in place of the default attacks.
     """
     built = build_options(PerturbOptions, options)
     return run_perturb(Session(model, built), data, built)
@@ -69,12 +73,15 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
         name: Measurement(other.sample(len(setting.sets)))
         for name, other in other_settings(session, data, options)
     }
-    first = measured[None]
-    progress.expect(
-        "Attacking", sum(estimate(one.setting, one.runnable) for one in measured.values()), SHORTER
-    )
+    first, suites = measured[None], suites_for(setting)
+    seconds = [estimate(one.setting, one.runnable) for one in measured.values()]
+    progress.expect("Attacking", sum(seconds) + sum(one.seconds for one in suites), SHORTER)
     jobs = [
         (gated, partial(one.carry_out, rows)) for one in measured.values() for gated, rows in one.groups()
+    ]
+    jobs += [
+        (options.require_safe if one.name == "jets" else bool(options.max_corruption_error), one.carry_out)
+        for one in suites
     ]
     for (_, job), share in turns(jobs, lambda job: job[0]):
         with progress.time_share(share):
@@ -84,11 +91,12 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
     proves = radii is not None or any(row.allowed_change or row.certificate for row in own)
     result = PerturbResult(
         attacks=attacks,
+        suites=tuple(one.result() for one in suites),
         certified_radius=None if radii is None else summary_of(radii[setting.right]),
         sets=set_results(setting, radii),
         assumptions=assumptions(setting) if proves else (),
         randomness=_randomness(setting),
-        saved=_save(first, own),
+        saved=_save(first, own, suites),
         **before_attacks(setting),
         **session.header(options, sets),
     )
@@ -103,6 +111,13 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
 def setting_for(session: Session, sets: SetCollection, options: PerturbOptions) -> Setting:
     """The setting that suits the model's output."""
     return (ElementSetting if session.model.per == "element" else Setting)(session, sets, options)
+
+
+def suites_for(setting: Setting) -> list[Suite]:
+    """The suites that the options ask for. They change only the model's first set."""
+    return [
+        (JetSuite if name == "jets" else CorruptionSuite)(setting, name) for name in setting.options.suite
+    ]
 
 
 def other_settings(
@@ -169,6 +184,8 @@ def _caveats(setting: Setting, spared: Sequence[str]) -> Iterator[str]:
     if spared:
         names = ", ".join(spared)
         yield f"Only the model's first set was attacked, and not {names}. --all-sets attacks each."
+    elif setting.options.suite and setting.options.all_sets and setting.session.for_each_set()[1:]:
+        yield "Suites change only the model's first set."
     kept = [
         f"{group[0]}{f'-{group[-1]}' * (len(group) > 1)} ({kind})"
         for kind, group in setting.domain.categories
@@ -220,16 +237,23 @@ def _randomness(setting: Setting) -> OwnRandomness | None:
     )
 
 
-def _save(measured: Measurement, attacks: Sequence[AttackResult]) -> Saved | None:
+def _save(measured: Measurement, attacks: Sequence[AttackResult], suites: Sequence[Suite]) -> Saved | None:
     setting = measured.setting
     if (path := setting.options.save) is None:
         return None
-    if (attack := most_damaging(attacks)) is None:
-        if not progress.time_left():
-            return None
-        raise InputError(f"--save {path}: no attack could run. {attacks[0].reason}")
-    sets, accuracy, flip_rate = measured.finished(measured.rows[attacks.index(attack)]).saved()
+    if attack := most_damaging(attacks):
+        name, (sets, accuracy, flip_rate) = (
+            attack.name,
+            measured.finished(measured.rows[attacks.index(attack)]).saved(),
+        )
+    elif suite := next((one for one in suites if one.result().rows), None):
+        name, sets, accuracy, flip_rate = suite.worst()
+    elif not progress.time_left():
+        return None
+    else:
+        reason = attacks[0].reason if attacks else suites[0].result().reason
+        raise InputError(f"--save {path}: no attack could run. {reason}")
     vocabulary = setting.domain.vocabulary
     encoded = replace(vocabulary.encode(sets), element_labels=sets.element_labels) if vocabulary else sets
     save_sets(path, encoded)
-    return Saved(path=str(path), attack=attack.name, accuracy=accuracy, flip_rate=flip_rate)
+    return Saved(path=str(path), attack=name, accuracy=accuracy, flip_rate=flip_rate)

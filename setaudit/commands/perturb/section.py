@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from setaudit.commands.gates import assuming
 from setaudit.commands.perturb.findings import most_damaging
 from setaudit.commands.perturb.result import AttackResult, FragileSet, PerturbResult, Span, Summary
+from setaudit.commands.perturb.statistics import roc_curve
+from setaudit.commands.perturb.suites import section as suites
 from setaudit.distances.metric import Metric
 from setaudit.figures import MISSING, counted, lower, number, percent, upper
 from setaudit.report.document import (
@@ -30,7 +32,7 @@ def section(result: PerturbResult) -> list[Block]:
     """The blocks of the report."""
     ran = [attack for attack in result.attacks if attack.status != "skipped"]
     blocks: list[Block] = [Facts(list(_facts(result)))]
-    if result.task in ("classification", "segmentation"):
+    if result.attacks and result.task in ("classification", "segmentation"):
         blocks += [
             Heading("Predictions"),
             _predictions(result),
@@ -42,11 +44,12 @@ def section(result: PerturbResult) -> list[Block]:
         blocks += _reasons(
             ran, lambda one: one.change_reason or (None if one.certified_change else one.allowance_reason)
         )
+    blocks += suites.blocks(result)
     if grounds := [*_grounds(result, ran)]:
         blocks += [Heading("What these figures rest on"), Bullets(grounds)]
     if worst := most_damaging(ran):
         blocks += _worst(worst, _namer(worst))
-    return [*blocks, Details("Draws, distances and assumptions", list(_details(result, ran)))]
+    return blocks + [Details("Draws, distances and assumptions", list(_details(result, ran)))] * bool(ran)
 
 
 def _facts(result: PerturbResult) -> Iterator[tuple[str, Cell]]:
@@ -128,6 +131,16 @@ def _ranking(result: PerturbResult, ran: Sequence[AttackResult]) -> Iterator[Blo
         ],
         f"Rejection is 1 over the share of class 0 that passes when {percent(result.settings['efficiency'])} "
         "of class 1 does.",
+    )
+    worst = sorted((one for one in ran if one.by_set), key=lambda one: one.auc or 0.0)[: _SHOWN - 1]
+    curves = [("clean", one.by_set["clean_signal"], one.by_set["positive"]) for one in worst[:1]]
+    curves += [(_name(one), one.by_set["signal"][0], one.by_set["positive"]) for one in worst]
+    yield Curves(
+        title="ROC curve",
+        x_label="share of class 0 that passes",
+        y_label="share of class 1 that passes",
+        series=[Series(name, *roc_curve(*scores)) for name, *scores in curves],
+        markers=False,
     )
 
 
@@ -216,7 +229,9 @@ def _worst(attack: AttackResult, name: Callable[[int | None], str]) -> Iterator[
     if attack.fragile:
         yield Heading(f"Most fragile sets under {_name(attack)}", "observed")
         yield _fragile(attack.fragile[:_SHOWN], name)
-    if attack.counterexamples:
+    if attack.segmented:
+        yield PointSets(title=f"The worst set under {_name(attack)}", changes=[attack.segmented])
+    elif attack.counterexamples:
         changes = [
             SetChange(f"set {one.set}", one.before, one.after)
             if one.prediction is None

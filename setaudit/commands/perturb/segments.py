@@ -13,16 +13,19 @@ from setaudit.commands.perturb import summary
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.result import AttackResult, ClassDrop, Counterexample, FragileSet
 from setaudit.commands.perturb.setting import Chunk, Setting
-from setaudit.commands.perturb.statistics import class_counts, clopper_pearson, mean_iou
+from setaudit.commands.perturb.statistics import class_counts, clopper_pearson, finite_or_none, mean_iou
 from setaudit.commands.perturb.tally import EXAMPLES
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.model.output import NO_CLASS, Interpretation, interpret
+from setaudit.report.document import Segments, SetChange
 from setaudit.search.elements import ElementGoal, ElementReplay, ElementVerifier, carried, origins
 from setaudit.search.verifier import Replay
 
 _SAMPLE = 64
 """The sets on which the output's meaning is decided."""
+_DRAWN = 400
+"""A plot shows about this many of a set's elements."""
 _NO_PROOF = "No Lipschitz bound covers an output for each element."
 
 
@@ -180,13 +183,29 @@ class ElementTally:
 
     def about(self, draw: int, position: int) -> dict[str, Any]:
         """The fields of a `FragileSet`."""
-        change = float(self.change[draw, position])
         return {
             "set": int(self.setting.sets.ids[position]),
             **dict.fromkeys(("label", "prediction", "attacked_prediction")),
-            "output_change": change if np.isfinite(change) else None,
+            "output_change": finite_or_none(self.change[draw, position]),
             "flipped_elements": int(self.flipped[draw, position]),
         }
+
+    def _drawn(self, position: int, after: Floats) -> SetChange:
+        setting, sets = self.setting, self.setting.sets.take([position])
+        before, places = sets[0], origins(self.row.budget, sets[0], after)
+        old, new = (
+            setting.output.predictions(setting.verifier.run(sets.with_sets([one]))) for one in (before, after)
+        )
+        flipped, step = (places >= 0) & (new != old[places]), -(-len(before) // _DRAWN)
+        shown = (places < 0) | (places % step == 0) | (flipped & (flipped.sum() <= _DRAWN // 4))
+        names = {NO_CLASS: "not finite", **dict(enumerate(sets.class_names or ()))}
+        classes = (
+            [names.get(one, str(one)) for one in labels.tolist()] for labels in (old[::step], new[shown])
+        )
+        segments = Segments(*classes, flipped=flipped[shown].tolist())  # type: ignore[misc]
+        return SetChange(
+            f"set {sets.ids[0]}", rows_of(before[::step]), rows_of(after[shown]), segments=segments
+        )
 
     def summarise(self, method: str) -> AttackResult:
         """The row's figures."""
@@ -207,6 +226,7 @@ class ElementTally:
                 "flipped": self.flipped.mean(axis=0),
                 "remaining": self.remaining.mean(axis=0),
             },
+            segmented=self._drawn(*self.examples[0][1:]) if self.examples else None,
             set_accuracies=tuple(shares.round(4).tolist()),
             allowance_reason=_NO_PROOF,
             fragile=tuple(

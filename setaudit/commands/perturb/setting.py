@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.perturb.options import PerturbOptions
-from setaudit.commands.session import Session, _box
+from setaudit.commands.session import Session, read_box
 from setaudit.data.collection import SetCollection
 from setaudit.doubts import Doubt
 from setaudit.errors import InputError
@@ -45,9 +46,10 @@ class Setting:
     """The model, the sets and the options of one run, with the clean outputs."""
 
     def __init__(self, session: Session, sets: SetCollection, options: PerturbOptions) -> None:
-        stated = session.domain(options, session.model.as_seen(sets))
+        sets = session.model.as_seen(sets)
+        stated = session.domain(options, sets)
         self.session, self.model, self.options = session, session.model, options
-        self.sets, frozen = self.model.as_seen(sets), options.frozen(sets.dim)
+        self.sets, frozen = sets, options.frozen(sets.dim)
         stated = _with_additions(stated, options, self.sets)
         self.domain = domain_for(
             self.model, self.sets, stated, options.scale, frozen, options.coordinates, options.angle
@@ -206,11 +208,17 @@ class Setting:
         goal = Goal(self.output, self.outputs[positions], labels, push=self.positive is not None)
         return Chunk(positions, sets if sets.tokens is None else sets.with_sets(sets), goal)
 
-    def pieces(self, shuffled: bool = False) -> Iterator[Ints]:
+    def rng(self, stream: str, chunk: Chunk, draw: int) -> np.random.Generator:
+        """The same draws at every budget, and whatever else runs."""
+        return np.random.default_rng(
+            [self.options.seed, zlib.crc32(stream.encode()), chunk.positions[0], draw]
+        )
+
+    def pieces(self, shuffled: bool = False, added: int | None = None) -> Iterator[Ints]:
         """The positions of each chunk. If `shuffled`, chunks follow `order`, and start small."""
-        sizes = self.sets.sizes
-        if sizes.mean() < max(self.options.count):  # added elements outnumber a set's own
-            sizes = np.maximum(sizes, max(self.options.count))
+        sizes, added = self.sets.sizes, max(self.options.count) if added is None else added
+        if sizes.mean() < added:  # added elements outnumber a set's own
+            sizes = np.maximum(sizes, added)
         if not shuffled:
             blocks = (sizes.cumsum() - sizes) * self.sets.dim // _CHUNK_VALUES
             yield from np.split(np.arange(len(self.sets)), np.flatnonzero(np.diff(blocks)) + 1)
@@ -242,10 +250,7 @@ def _with_additions(stated: Domain, options: PerturbOptions, sets: SetCollection
         return stated
     if sets.tokens is not None:
         raise InputError("Only tokens are added to token data. Drop --add-box and --add-element.")
-    try:
-        box = _box(options.add_box, sets.dim, sets)
-    except InputError as error:
-        raise InputError(str(error).replace("--box", "--add-box")) from None
+    box = read_box(options.add_box, sets.dim, sets, "--add-box")
     if box and stated.box and np.any((box.low > stated.box.high) | (box.high < stated.box.low)):
         raise InputError("--add-box lies outside --box. Move it, or widen --box.")
     if (given := options.add_element) is None:

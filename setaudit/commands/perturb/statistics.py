@@ -1,12 +1,18 @@
 """The standard measures of a model's quality, and their confidence intervals."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from setaudit.arrays import Bools, Floats, Ints
 
 _Z = 1.959964
+
+
+def finite_or_none(value: Any) -> float | None:
+    """A figure as a report holds it."""
+    return float(value) if np.isfinite(value) else None
 
 
 def wilson(outcomes: Bools) -> tuple[float, float]:
@@ -38,6 +44,16 @@ def false_positive_rate(scores: Floats, positive: Bools, efficiency: float) -> f
     signal, background = _by_class(scores, positive)
     kept = max(1, math.ceil(efficiency * len(signal) - 1e-9))
     return float(np.mean(background >= signal[-kept]))
+
+
+def roc_curve(scores: Floats, positive: Bools) -> tuple[list[float], list[float]]:
+    """The shares of class 0 and of class 1 that pass each of at most 400 cuts, from the tightest."""
+    signal, background = _by_class(scores, positive)
+    cuts = np.unique(
+        [np.quantile(one, np.linspace(0, 1, 200), method="lower") for one in (signal, background)]
+    )
+    x, y = (1 - np.searchsorted(one, cuts[::-1]) / len(one) for one in (background, signal))
+    return [0.0, *x.tolist()], [0.0, *y.tolist()]
 
 
 def _by_class(scores: Floats, positive: Bools) -> tuple[Floats, Floats]:

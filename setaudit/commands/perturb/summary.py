@@ -23,7 +23,14 @@ from setaudit.commands.perturb.result import (
     TargetError,
 )
 from setaudit.commands.perturb.setting import Setting
-from setaudit.commands.perturb.statistics import auc, clopper_pearson, errors, false_positive_rate, wilson
+from setaudit.commands.perturb.statistics import (
+    auc,
+    clopper_pearson,
+    errors,
+    false_positive_rate,
+    finite_or_none,
+    wilson,
+)
 from setaudit.commands.perturb.tally import Tally
 from setaudit.figures import counted, number
 from setaudit.model.output import NO_CLASS
@@ -110,6 +117,7 @@ def _by_set(tally: Tally) -> dict[str, Any]:
     with np.errstate(invalid="ignore", over="ignore"):
         if tally.outputs is not None and setting.positive is not None:
             arrays |= {"signal": setting.output.signal(tally.outputs), "positive": setting.positive}
+            arrays["clean_signal"] = setting.output.signal(setting.outputs)
         if tally.outputs is not None and (targets := setting.reading.targets) is not None:
             given = np.isfinite(targets)
             squares = np.where(given, (tally.outputs - targets) ** 2, 0.0).sum(axis=2).mean(axis=0)
@@ -186,17 +194,15 @@ def grades(setting: Setting, attacked: Floats | None) -> dict[str, Any]:
         if (targets := setting.reading.targets) is not None:
             absolute, squared = errors(outputs, targets)
             given = np.isfinite(targets).any(axis=0)
-            figures[f"{prefix}error"] = _finite(np.linalg.norm(squared[given])) if given.any() else None
-            by_target += [map(_finite, absolute), map(_finite, squared)]
+            figures[f"{prefix}error"] = (
+                finite_or_none(np.linalg.norm(squared[given])) if given.any() else None
+            )
+            by_target += [map(finite_or_none, absolute), map(finite_or_none, squared)]
     figures["targets"] = tuple(
         TargetError(target=index, clean_mae=one[0], clean_rmse=one[1], mae=one[2], rmse=one[3])
         for index, one in enumerate(zip(*by_target, strict=True))
     )
     return figures
-
-
-def _finite(value: Any) -> float | None:
-    return float(value) if np.isfinite(value) else None
 
 
 def _allowances(tally: Tally, constants: Constants) -> dict[str, Any]:
@@ -276,7 +282,7 @@ def about(setting: Setting, position: int, attacked: int, change: float) -> dict
         "label": None if setting.labels is None else int(setting.labels[position]),
         "prediction": int(setting.predictions[position]) if classifies else None,
         "attacked_prediction": int(attacked) if classifies and attacked != NO_CLASS else None,
-        "output_change": _finite(change),
+        "output_change": finite_or_none(change),
     }
 
 

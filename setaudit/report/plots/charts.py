@@ -1,4 +1,4 @@
-"""Draws scatter plots, curves and brackets. Each function returns `None` if there is nothing to draw."""
+"""Draws scatter plots, curves, heat maps and brackets. `None` means that there is nothing to draw."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from setaudit import figures
 from setaudit.arrays import Floats
-from setaudit.report.document import Bracket, Brackets, Curves, Line, Scatter, Series
-from setaudit.report.plots.theme import GOOD, INK, MUTED, SERIES, add_legend, label, new_figure
+from setaudit.report.document import Bracket, Brackets, Curves, HeatMap, Line, Scatter, Series
+from setaudit.report.plots.theme import BAD, GOOD, INK, MUTED, SERIES, add_legend, label, new_figure
 
 _HEIGHT = 2.9
 _MAX_POINTS = 1200
@@ -50,12 +50,32 @@ def curves(plot: Curves) -> Figure | None:
         if len(points):
             line = "--" if series.evidence == "proved" else "-"
             name = label(series.label, series.evidence)
-            axes.plot(*points.T, marker + line, color=colour, markersize=4, linewidth=1.5, label=name)
+            axes.plot(
+                *points.T, marker * plot.markers + line, color=colour, markersize=4, linewidth=1.5, label=name
+            )
     if plot.percent_y:
         axes.set_ylim(-0.03, 1.03)
-    if not plot.log_x and np.all(every[:, 0] % 1 == 0):
+    if plot.markers and not plot.log_x and np.all(every[:, 0] % 1 == 0):
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
     add_legend(figure, axes)
+    return figure
+
+
+def heat_map(plot: HeatMap) -> Figure:
+    values = np.array(plot.values, dtype=np.float64)
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    strengths = np.clip((values - finite.min()) / (np.ptp(finite) or 1), 0, 1)
+    figure = new_figure(0.6 + 0.26 * len(plot.rows))
+    axes = figure.add_subplot(xlabel=label(plot.x_label), ylim=(len(plot.rows) - 0.5, -0.5))
+    for (y, x), strength in np.ndenumerate(strengths):  # see-through, so that it suits a light or dark page
+        axes.bar(x, 0.92, 0.97, y - 0.46, color=BAD, alpha=0.04 + 0.56 * strength, linewidth=0)
+        axes.text(x, y, label(plot.texts[y][x]), ha="center", va="center", size=8.5)
+    axes.set_xticks(range(len(plot.columns)), [*map(label, plot.columns)])
+    axes.set_yticks(range(len(plot.rows)), [label(row, limit=26) for row in plot.rows], color=INK)
+    axes.tick_params(length=0)
+    axes.margins(x=0)
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
     return figure
 
 

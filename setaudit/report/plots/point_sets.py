@@ -1,14 +1,16 @@
 """Draws one set before and after a change."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from setaudit.arrays import Bools, Floats
-from setaudit.report.document import SetChange
-from setaudit.report.plots.theme import BAD, GRID, MUTED, SERIES, add_legend, label, new_figure
+from setaudit.report.document import Segments, SetChange
+from setaudit.report.plots.theme import BAD, GRID, INK, MUTED, SERIES, add_legend, label, new_figure
 
 _MAX_ELEMENTS = 400
 _MAX_SPATIAL = 4
@@ -23,7 +25,10 @@ def before_and_after(change: SetChange) -> Figure | None:
     figure = new_figure(2.2)
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     removed, added = _absent_from(before, after), _absent_from(after, before)
-    if removed.mean() > 0.5 and added.mean() > 0.5:
+    if change.segments:
+        _draw_segments(panels, before @ plane, after @ plane, change.segments)
+        add_legend(figure, panels[1])
+    elif removed.mean() > 0.5 and added.mean() > 0.5:
         _draw(panels[0], before @ plane, SERIES[0], change.before_label)
         _draw(panels[1], before @ plane, GRID, "")
         _draw(panels[1], after @ plane, SERIES[1], change.after_label)
@@ -42,6 +47,18 @@ def before_and_after(change: SetChange) -> Figure | None:
     return figure
 
 
+def _draw_segments(panels: Sequence[Axes], before: Floats, after: Floats, segments: Segments) -> None:
+    """A colour for each of the commonest classes, and a ring round each element whose class changed."""
+    common = sorted(dict(Counter([*segments.before, *segments.after]).most_common(len(SERIES))))
+    for axes, points, names in zip(panels, (before, after), (segments.before, segments.after), strict=True):
+        for name, colour in zip(common, SERIES, strict=False):
+            _draw(axes, points[np.equal(names, name)], colour, label(name, limit=18), among=len(points))
+        if (others := ~np.isin(names, common)).any():
+            _draw(axes, points[others], MUTED, "other classes", among=len(points))
+    ring = {"markersize": 7 if len(after) < 150 else 4.5, "markeredgewidth": 0.6, "fillstyle": "none"}
+    panels[1].plot(*after[np.array(segments.flipped)].T, "o", color=INK, label="class changed", **ring)
+
+
 def _plane(rows: Floats) -> Floats:
     """The `[d, 2]` projection: the first two features of a point cloud, else the principal axes."""
     if rows.shape[1] <= _MAX_SPATIAL:
@@ -56,9 +73,9 @@ def _absent_from(rows: Floats, other: Floats) -> Bools:
     return np.array([row.tobytes() not in present for row in rows.astype(np.float32)])
 
 
-def _draw(axes: Axes, points: Floats, colour: str, name: str, large: bool = False) -> None:
+def _draw(axes: Axes, points: Floats, colour: str, name: str, large: bool = False, among: int = 0) -> None:
     shown = points[:: math.ceil(len(points) / _MAX_ELEMENTS) or 1]
-    size = 7 if large else 4 if len(points) < 150 else 2.2
+    size = 7 if large else 4 if (among or len(points)) < 150 else 2.2
     axes.plot(*shown.T, "o", color=colour, markersize=size, markeredgewidth=0, label=name)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from setaudit.report.document import Brackets, Curves, Plot, PointSets, Scatter
+from setaudit.report.document import Brackets, Curves, HeatMap, Plot, PointSets, Scatter
 from setaudit.report.plots import charts, point_sets, theme
 from setaudit.report.text import printable
 
@@ -38,6 +38,8 @@ def _figures(plot: Plot) -> Iterator[tuple[str, Figure | None]]:
             yield plot.title, charts.curves(plot)
         case Brackets():
             yield plot.title, charts.brackets(plot)
+        case HeatMap():
+            yield plot.title, charts.heat_map(plot)
         case PointSets():
             for change in plot.changes:
                 yield f"{plot.title}: {change.label}", point_sets.before_and_after(change)
