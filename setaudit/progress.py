@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -18,6 +18,10 @@ Listener: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
 LONG_SECONDS = 180.0
 """Without a time limit, a longer job is announced."""
 _SECONDS_TO_JUDGE_PACE = 3.0
+
+
+class OutOfTimeError(BaseException):
+    """Ends work that has no use unless it is finished. Like an interrupt, it passes handlers of errors."""
 
 
 @dataclass
@@ -39,6 +43,7 @@ class _Audience:
 _audience: ContextVar[_Audience | None] = ContextVar("audience", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 _start: ContextVar[float | None] = ContextVar("start", default=None)
+_abandon_at: ContextVar[float] = ContextVar("abandon_at", default=math.inf)
 
 
 @contextmanager
@@ -48,22 +53,23 @@ def task(label: str, total: int, shorter: str = "") -> Iterator[Advance]:
     `shorter` names the flags that cut the work. With them, a long task is announced once its pace shows.
     """
     audience, start, done = _audience.get(), time.monotonic(), 0
-    is_watched = bool(shorter) and time_left() == math.inf
+    is_watched = _is_unlimited() and bool(shorter)
     with audience.listener(label, total) if audience else nullcontext(lambda steps: None) as advance:
 
         def watched(steps: int) -> None:
             nonlocal done
             advance(steps)
-            done += steps
-            if audience and done and (spent := time.monotonic() - start) >= _SECONDS_TO_JUDGE_PACE:
+            time_left()
+            done, spent = done + steps, time.monotonic() - start
+            if is_watched and audience and done and spent >= _SECONDS_TO_JUDGE_PACE:
                 audience.announce(label, spent * (total - done) / done, shorter)
 
-        yield watched if is_watched else advance
+        yield watched
 
 
 def expect(label: str, seconds: float, shorter: str) -> None:
     """Announce an estimate before the work starts, if it is long and there is no time limit."""
-    if (audience := _audience.get()) and time_left() == math.inf:
+    if (audience := _audience.get()) and _is_unlimited():
         audience.announce(label, seconds, shorter)
 
 
@@ -90,12 +96,29 @@ def time_share(fraction: float) -> AbstractContextManager[None]:
 
 def time_left() -> float:
     """Seconds until the work has to stop: infinite without a limit, and 0 once it has passed."""
-    return max(_deadline.get() - time.monotonic(), 0.0)
+    if (now := time.monotonic()) >= _abandon_at.get():
+        raise OutOfTimeError
+    return max(_deadline.get() - now, 0.0)
 
 
-def starting_up() -> AbstractContextManager[None]:
-    """Count the time from here against the limit of a command that is called inside the context."""
-    return _setting(_start, time.monotonic())
+def _is_unlimited() -> bool:
+    return time_left() == _abandon_at.get() == math.inf
+
+
+@contextmanager
+def abandoned_if_late() -> Iterator[None]:
+    """For work that is all or nothing. Inside, there seems to be no limit, so nothing is cut short.
+
+    Once the limit has passed, the next step of a task or call of `time_left` ends the block.
+    """
+    end = min(_deadline.get(), _abandon_at.get())
+    with suppress(OutOfTimeError), _setting(_abandon_at, end), _setting(_deadline, math.inf):
+        yield
+
+
+def starting_up(since: float) -> AbstractContextManager[None]:
+    """Count a command's limit inside the context from `since`, a reading of `time.monotonic`."""
+    return _setting(_start, since)
 
 
 def command_limit(seconds: float | None) -> AbstractContextManager[None]:

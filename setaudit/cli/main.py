@@ -5,6 +5,7 @@ import errno
 import gc
 import os
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -19,14 +20,16 @@ _FULL_OR_CLOSED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit code."""
+    start = time.monotonic()
     words = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:
         _spare_the_collector()
         _stand_in_for_closed_streams()
     try:
         from setaudit.cli.app import build_app
+        from setaudit.progress import starting_up
 
-        with warnings.catch_warnings(action=None if os.environ.get(_DEBUG) else "ignore"):
+        with warnings.catch_warnings(action=None if os.environ.get(_DEBUG) else "ignore"), starting_up(start):
             build_app(words[0] if words else None)(words, prog_name="setaudit")
     except SystemExit as stop:
         if isinstance(stop.__context__, OSError):  # Typer and Rich exit with 1 when their reader has left
@@ -76,7 +79,7 @@ def _diagnosis(error: Exception) -> tuple[int, str]:
         )
     if isinstance(error, MemoryError):
         advice = "Use fewer sets (--sample) or smaller ones (--points)."
-        return SetAuditError.exit_code, f"error: out of memory. {advice}"
+        return InputError.exit_code, f"error: out of memory. {advice}"
     cause = str(error) if isinstance(error, SetAuditError) else f"{type(error).__name__}: {str(error)[:500]}"
     request = f"This is setaudit's own fault. Please report it; {_DEBUG}=1 shows where."
     return SetAuditError.exit_code, f"internal error: {cause}\n{request}"

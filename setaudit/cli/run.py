@@ -9,7 +9,7 @@ from typing import Any
 
 import setaudit
 from setaudit.cli.outputs import checked_destinations, deliver
-from setaudit.cli.streams import progress_listener
+from setaudit.cli.streams import progress_listener, tell
 from setaudit.errors import InputError
 from setaudit.files import will_read, will_write
 from setaudit.options.commands import ReportOptions
@@ -38,7 +38,7 @@ def run_command(
     outputs = checked_destinations(forms, {"save": options.get("save"), "path": policy})
     outputs.pop("path", None)  # init may read the configuration that it replaces
     keywords = {key.replace("-", "_"): value for key, value in options.items()}
-    with will_write(outputs), listening(progress_listener(sys.stderr)), redirect_stdout(sys.stderr):
+    with will_write(outputs), listening(progress_listener(sys.stderr), tell), redirect_stdout(sys.stderr):
         named = [*arguments, config.path, *(value for key, value in options.items() if key != "save")]
         will_read(*(path for path in named if isinstance(path, str | Path)))
         result = getattr(setaudit, command)(*arguments, **keywords)

@@ -28,22 +28,36 @@ class PairBlock:
     slots: Ints
 
 
-def tiles(row_sizes: Ints, column_sizes: Ints | None, rigid: bool) -> Iterator[PairBlock]:
-    """Every pair of a row and a column. Without columns, every pair `i < j` of the rows."""
+def tiles(
+    row_sizes: Ints, column_sizes: Ints | None, rigid: bool, rng: np.random.Generator | None = None
+) -> Iterator[PairBlock]:
+    """Every pair of a row and a column. Without columns, every pair `i < j` of the rows.
+
+    The tiles fill a corner of the table that grows. With `rng` the sets come in a random order and the
+    tiles are small, so that at any time the finished corner is a fair sample.
+    """
     within = column_sizes is None
     column_sizes = row_sizes if column_sizes is None else column_sizes
-    row_weights, column_weights = _weights(row_sizes, rigid), _weights(column_sizes, rigid)
-    side = np.sqrt(float(row_weights.sum()) * float(column_weights.sum())) / _TILES_A_SIDE
-    side = np.clip(side, *_TILE_ELEMENTS)
-    column_runs = runs(column_weights, side)
-    for rows in runs(row_weights, side):
-        for columns in column_runs:
-            if within and columns[-1] <= rows[0]:
-                continue
-            i, j = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
+    weights = [_weights(sizes, rigid) for sizes in (row_sizes, column_sizes)]
+    side = np.sqrt(float(weights[0].sum()) * float(weights[1].sum())) / _TILES_A_SIDE
+    side = np.clip(side, _TILE_ELEMENTS[0], _TILE_ELEMENTS[1] // (4 if rng else 1))
+
+    def cut(own: Ints) -> list[Ints]:
+        order = rng.permutation(len(own)) if rng else np.arange(len(own))
+        return [order[run.start : run.stop] for run in runs(own[order], side)]
+
+    rows = cut(weights[0])
+    columns = rows if within else cut(weights[1])
+    for edge in range(max(len(rows), len(columns))):
+        corners = [(row, edge) for row in range(min(edge + 1, len(rows))) if edge < len(columns)]
+        if not within and edge < len(rows):
+            corners += [(edge, column) for column in range(min(edge, len(columns)))]
+        for row, column in corners:
+            i, j = np.repeat(rows[row], len(columns[column])), np.tile(columns[column], len(rows[row]))
             if within:
-                i, j = i[i < j], j[i < j]
-            yield PairBlock(i, j, i * len(column_sizes) + j)
+                i, j = (i[i < j], j[i < j]) if row == column else (np.minimum(i, j), np.maximum(i, j))
+            if len(i):
+                yield PairBlock(i, j, i * len(column_sizes) + j)
 
 
 def slices(row_sizes: Ints, column_sizes: Ints, i: Ints, j: Ints, rigid: bool) -> Iterator[PairBlock]:

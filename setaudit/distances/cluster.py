@@ -10,6 +10,7 @@ from itertools import islice
 from threading import Event
 from typing import Any
 
+from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import PairBlock
@@ -59,11 +60,11 @@ class Cluster:
     def run(
         self, blocks: Iterable[PairBlock], compiled: bool
     ) -> Generator[tuple[PairBlock, Floats], None, None]:
-        """Each block with its results, as they finish."""
+        """Each block with its results, as they finish, until the time limit."""
         upcoming = iter(blocks)
         running: dict[Any, PairBlock] = {}
         staffed = time.monotonic()
-        while True:
+        while progress.time_left():
             with self._explained():
                 threads = sum(self._client.nthreads().values())
                 for block in islice(upcoming, max(0, _AHEAD * max(threads, 1) - len(running))):

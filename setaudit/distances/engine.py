@@ -1,7 +1,9 @@
 """Distances between many pairs of sets."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +13,74 @@ from setaudit.arrays import Floats, Ints
 from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import PairBlock, slices, tiles
 from setaudit.distances.job import Job
-from setaudit.distances.limits import check_set_sizes, check_table
+from setaudit.distances.kernels import store
+from setaudit.distances.limits import check_memory, check_set_sizes, check_table
 from setaudit.distances.metric import Metric
-from setaudit.distances.route import choose_kernels
-from setaudit.distances.runner import Runner
+from setaudit.distances.route import choose_kernels, pair_seconds
+from setaudit.distances.runner import Runner, solving_threads
 from setaudit.distances.single import DistanceTable, check_metrics, check_widths
+from setaudit.distances.threads import available_cores
 from setaudit.errors import InputError
 from setaudit.options.common import RIGID_METRICS, SET_METRICS
 from setaudit.options.engine import EngineOptions
 
+SMALLER = "fewer sets (--sample N) or smaller ones (--points N)"
 _SAMPLED_PAIRS = 1024
+_SOLVER_BYTES = 110 << 20
+"""What numba and the kernels add to the process."""
+_CELL_BYTES = {"kernels": 12, "libraries": 56}
+_PARALLEL_SHARE = 0.7
+"""What each further thread adds, as a share of the first."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What solving some pairs will take, beyond the memory for their results."""
+
+    pairs: int
+    cpu_seconds: float
+    """From the sizes alone, so the same on every machine."""
+    threads: int
+    working_bytes: int
+    source: str | None
+
+    @property
+    def seconds(self) -> float:
+        """On the threads of this run."""
+        return self.cpu_seconds / (1 + _PARALLEL_SHARE * (min(self.threads, available_cores()) - 1))
+
+    def accept(self, result_bytes: float, smaller: str = SMALLER) -> None:
+        """Refuse the job if it does not fit in memory, and announce it if it is long."""
+        what = f"{self.pairs:,} distances" if self.pairs != 1 else "this distance"
+        check_memory(result_bytes + self.working_bytes, what, smaller, self.source)
+        progress.expect(f"Distances of {self.pairs:,} pairs", self.seconds, smaller)
+
+
+def forecast(
+    a: SetCollection,
+    b: SetCollection | None,
+    metrics: Sequence[str],
+    options: EngineOptions,
+    pairs: int | None = None,
+) -> Forecast:
+    """For all pairs of `pairwise(a, b)`, or for this many of them. Refuses sets that are too large."""
+    job = Job(a, a if b is None else b, tuple(metrics))
+    check_all_sizes(job)
+    i, j, pairs = *_some_pairs(job), _pair_count(job) if pairs is None else pairs
+    seconds = pairs * pair_seconds(job.a.sizes[i], job.b.sizes[j], a.dim, metrics)
+    if options.scheduler:  # the workers' speed and memory are not known
+        return Forecast(pairs, 0.0, 1, 0, a.origin.path)
+    threads = min(solving_threads(job, options.jobs or available_cores()), max(pairs, 1))
+    compiled = not _has_rigid(job) and seconds > 0.05
+    working = threads * job.cells * _CELL_BYTES["kernels" if compiled else "libraries"]
+    if (compiled or pairs > 10_000) and store.load_seconds():
+        working += _SOLVER_BYTES
+    return Forecast(pairs, seconds, threads, working, a.origin.path)
+
+
+def table_bytes(metrics: Sequence[str]) -> int:
+    """What one entry takes in the tables of these metrics."""
+    return sum(17 if metric in RIGID_METRICS else 8 for metric in metrics)
 
 
 def pairwise(
@@ -28,24 +88,34 @@ def pairwise(
     b: SetCollection | None = None,
     metrics: Sequence[str] = SET_METRICS,
     options: EngineOptions | None = None,
+    seed: int = 0,
 ) -> dict[str, DistanceTable]:
-    """Each metric's `[len(a), len(b)]` table. Without `b`, the symmetric table of `a` against itself."""
-    within = b is None or b is a
+    """Each metric's `[len(a), len(b)]` table. Without `b`, the symmetric table of `a` against itself.
+
+    Under a time limit the sets come in an order drawn from `seed`, and some pairs may stay unsolved.
+    """
+    within, options = b is None or b is a, options or EngineOptions()
     b = a if b is None else b
-    check_table(len(a) * len(b), len(metrics), a.origin.path)
+    check_table(len(a) * len(b), a.origin.path)
     job = make_job(a, b, metrics)
-    check_all_sizes(job)
-    pairs = len(a) * (len(a) - 1) // 2 if within else len(a) * len(b)
-    i, j = np.random.default_rng(0).integers([len(a), len(b)], size=(_SAMPLED_PAIRS, 2)).T
-    if within:
-        i, j = i[i != j], j[i != j]
-    kernels = plan_listed(job, i, j, pairs)
-    blocks = tiles(a.sizes, None if within else b.sizes, _has_rigid(job))
+    forecast(job.a, job.b, metrics, options).accept(len(a) * len(b) * table_bytes(metrics))
+    kernels = plan_listed(job, *_some_pairs(job), _pair_count(job))
+    rng = None if progress.time_left() == math.inf else np.random.default_rng(seed)
+    blocks = tiles(a.sizes, None if within else b.sizes, _has_rigid(job), rng)
     with (
-        closing(Runner(job, options or EngineOptions())) as runner,
-        progress.task("Distances", pairs) as advance,
+        closing(Runner(job, options)) as runner,
+        progress.task("Distances", _pair_count(job), SMALLER) as advance,
     ):
         return _fill(runner, blocks, kernels, (len(a), len(b)), within, advance)
+
+
+def _pair_count(job: Job) -> int:
+    return len(job.a) * (len(job.a) - 1) // 2 if job.b is job.a else len(job.a) * len(job.b)
+
+
+def _some_pairs(job: Job) -> tuple[Ints, Ints]:
+    i, j = np.random.default_rng(0).integers([len(job.a), len(job.b)], size=(_SAMPLED_PAIRS, 2)).T
+    return (i[i != j], j[i != j]) if job.b is job.a else (i, j)
 
 
 def listed(
@@ -60,14 +130,14 @@ def listed(
     i, j = np.asarray(i, dtype=np.int64), np.asarray(j, dtype=np.int64)
     if i.ndim != 1 or i.shape != j.shape or (i < 0).any() or (j < 0).any():
         raise ValueError("i and j must be equally long lists of non-negative positions")
-    check_table(len(i), len(metrics), a.origin.path)
+    check_table(len(i), a.origin.path)
     job = make_job(a, b, metrics)
     if len(i):
         largest = np.argmax(a.sizes[i] * b.sizes[j])
         check_set_sizes(int(a.sizes[i[largest]]), int(b.sizes[j[largest]]), metrics, a.origin.path)
     with (
         closing(Runner(job, options or EngineOptions())) as runner,
-        progress.task("Distances", len(i)) as advance,
+        progress.task("Distances", len(i), SMALLER) as advance,
     ):
         return run_listed(runner, i, j, plan_listed(job, i, j, len(i)), advance)
 
@@ -128,6 +198,7 @@ def _fill(
     advance: progress.Advance,
 ) -> dict[str, DistanceTable]:
     tables = {metric: _zero_table(metric, shape) for metric in runner.job.metrics}
+    finished = np.eye(shape[0], dtype=bool) if mirror else np.zeros(shape, bool)
 
     def receive(block: PairBlock, found: Floats) -> None:
         for (metric, table), columns in zip(tables.items(), found, strict=True):
@@ -136,10 +207,21 @@ def _fill(
                 array.reshape(-1)[block.slots] = entries
                 if mirror:
                     array[block.j, block.i] = entries
+        finished.reshape(-1)[block.slots] = True
+        if mirror:
+            finished[block.j, block.i] = True
         advance(len(block.i))
 
     runner.run(blocks, kernels, receive)
-    return tables
+    if finished.all():
+        return tables
+    missed = ~finished
+    for table in tables.values():
+        table.value[missed] = table.lower[missed] = np.nan
+    return {
+        metric: DistanceTable(table.value, table.lower, table.exact & finished, finished)
+        for metric, table in tables.items()
+    }
 
 
 def _zero_table(metric: str, shape: tuple[int, ...]) -> DistanceTable:

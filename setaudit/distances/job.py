@@ -10,6 +10,7 @@ from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.distances.blocks import PairBlock
 from setaudit.distances.compiled import Packed, pack, solve_compiled
+from setaudit.distances.route import HAUSDORFF_CELLS
 from setaudit.distances.single import exact_distances, rigid_distance
 from setaudit.options.common import RIGID_METRICS
 
@@ -28,6 +29,12 @@ class Job:
         sizes = np.concatenate([self.a.sizes, self.b.sizes])
         merge = self.a.tokens is not None or ("emd" in self.metrics and sizes.min() < sizes.max())
         return pack([self.a] if self.b is self.a else [self.a, self.b], merge)
+
+    @property
+    def cells(self) -> int:
+        """The entries of the largest cost matrix that solving a pair takes."""
+        cells = int(self.a.sizes.max()) * int(self.b.sizes.max())
+        return min(cells, HAUSDORFF_CELLS) if set(self.metrics) == {"hausdorff"} else cells
 
     def solve(self, block: PairBlock, compiled: bool, stop: Event) -> Floats:
         """`[metric, (value, lower, exact), pair]`. Once `stop` is set, the result is left unfinished."""

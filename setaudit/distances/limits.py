@@ -1,8 +1,10 @@
-"""The largest jobs that are accepted. Each check runs before anything is allocated."""
+"""The largest jobs that are accepted, and the memory that there is. Checks run before any allocation."""
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from setaudit.errors import InputError
 
@@ -12,6 +14,10 @@ MAX_TABLE = 15_000**2
 """Distances kept in memory for one metric."""
 MAX_TOP_SETS = 100_000
 """Sets in a search for the largest ratios, which keeps no table."""
+
+_PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_MAPPED_UNUSED = 256 << 20
+"""Address space that threads and libraries reserve, and never touch."""
 
 
 def check_set_sizes(m: int, n: int, metrics: Sequence[str], source: str | None = None) -> None:
@@ -25,13 +31,11 @@ def check_set_sizes(m: int, n: int, metrics: Sequence[str], source: str | None =
         )
 
 
-def check_table(entries: int, metrics: int, source: str | None = None) -> None:
-    """Refuse tables of distances that are too large to keep. One more table's worth is left for summaries."""
-    limit = min(MAX_TABLE, _memory_bytes() // (8 * (metrics + 1)))
-    if entries > limit:
-        kind = "the limit of" if limit == MAX_TABLE else "what fits in this machine's memory,"
+def check_table(entries: int, source: str | None = None) -> None:
+    """Refuse a table of distances that is too large to keep on any machine."""
+    if entries > MAX_TABLE:
         raise InputError(
-            f"{_prefix(source)}a table of {entries:,} distances is above {kind} {limit:,}. "
+            f"{_prefix(source)}a table of {entries:,} distances is above the limit of {MAX_TABLE:,}. "
             "Use fewer sets with --sample (such as --sample 1000)."
         )
 
@@ -45,11 +49,52 @@ def check_top_sets(count: int, source: str | None = None) -> None:
         )
 
 
-def _memory_bytes() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return sys.maxsize
+def check_memory(needed: float, what: str, smaller: str, source: str | None = None) -> None:
+    """Refuse work that needs more bytes than are left. `smaller` names the flags that cut it."""
+    left, limit = min(_memory_left())
+    if needed > max(left, 1 << 20):
+        raise InputError(
+            f"{_prefix(source)}{what} would take about {needed / 2**20:,.0f} MB of memory, and {limit} "
+            f"leaves {max(left, 0) >> 20:,} MB. Use {smaller}."
+        )
+
+
+def memory_bytes() -> int:
+    """What this process may still allocate, under the machine's, its cgroup's and its own limits."""
+    return max(min(_memory_left())[0], 0)
+
+
+def _memory_left() -> Iterator[tuple[int, str]]:
+    yield sys.maxsize, "this machine"
+    if not hasattr(os, "sysconf"):
+        return
+    import resource
+
+    page, mapped, resident, written = os.sysconf("SC_PAGE_SIZE"), 0, 0, 0
+    yield os.sysconf("SC_PHYS_PAGES") * page, "this machine"
+    with suppress(OSError):
+        mapped, resident, _, _, _, written, _ = map(int, (_PROCESS / "statm").read_text().split())
+    for limit in _cgroup_limits():
+        yield limit - resident * page, "the container's memory limit (cgroup)"
+    for kind, used, name in (
+        (resource.RLIMIT_AS, mapped * page + _MAPPED_UNUSED, "the address-space limit (ulimit -v)"),
+        (resource.RLIMIT_DATA, written * page, "the data limit (ulimit -d)"),
+    ):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit - used, name
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's cgroup and of those above it, in versions 2 and 1."""
+    lines = []
+    with suppress(OSError):
+        lines = (_PROCESS / "cgroup").read_text().splitlines()
+    for group in {"/", *(line.split(":", 2)[-1] for line in lines if "::" in line or "memory" in line)}:
+        own = PurePosixPath(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # a cgroup without a limit has no file, or holds "max"
+                    yield int((_CGROUPS / file).read_text())
 
 
 def _prefix(source: str | None) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats, Ints
 from setaudit.distances.kernels import store
 from setaudit.distances.single import FLOORS
@@ -40,6 +41,8 @@ def choose_kernels(m: Ints, n: Ints, pairs: int, dim: int, metrics: Sequence[str
     if seconds <= store.load_seconds():
         return ()
     compiling = store.compile_seconds(names)
+    if 2 * compiling > progress.time_left():
+        return ()
     shared = seconds / min(available_cores(), 2)
     if shared >= compiling:
         return names
@@ -57,6 +60,20 @@ def kernels_for(metrics: Sequence[str], m: Ints, n: Ints) -> tuple[str, ...]:
         "floor": any(name in metrics for name in FLOORS.values()),
     }
     return tuple(name for name, used in needed.items() if used)
+
+
+def pair_seconds(m: Ints, n: Ints, dim: int, metrics: Sequence[str]) -> float:
+    """Rough CPU time for a pair with sizes like these, in a job that is large enough for the kernels."""
+    cells = m * n.astype(np.float64)
+    plain, seconds = set(metrics) - set(RIGID_METRICS), np.zeros(len(cells))
+    if plain == {"hausdorff"}:
+        seconds += np.where(cells > HAUSDORFF_CELLS, 3e-6 * (m + n), cells * (1.5e-9 + dim * 1e-10))
+    elif plain:
+        simplex = 6e-8 * cells * (m != n) * ("emd" in plain)
+        seconds += cells * (1.5e-9 + dim * 1e-10) + 1e-9 * cells**1.15 + simplex
+    rigid = sum(metric in RIGID_METRICS for metric in metrics)
+    seconds += rigid * (m == n) * np.minimum(0.02 + 4e-6 * cells, 1e-5 * cells)
+    return float(seconds.mean()) if len(cells) else 0.0
 
 
 def _library_seconds(m: Ints, n: Ints, dim: int, metrics: Sequence[str]) -> Floats:

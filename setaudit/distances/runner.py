@@ -47,7 +47,7 @@ class Runner:
             self._cluster.close()
 
     def run(self, blocks: Iterable[PairBlock], kernels: Sequence[str], receive: Receiver) -> None:
-        """Pass each block and its results to `receive`, in any order, on the calling thread."""
+        """Pass each block and its results to `receive`, on the calling thread, until the time limit."""
         missing = self._uncached(blocks, receive)
         if (first := next(missing, None)) is None:
             return
@@ -71,9 +71,7 @@ class Runner:
     def _local(
         self, blocks: Iterable[PairBlock], kernels: Sequence[str]
     ) -> Generator[tuple[PairBlock, Floats], None, None]:
-        job, threads = self.job, self.threads
-        if set(job.metrics) != {"hausdorff"}:
-            threads = min(threads, max(1, _CELLS_AT_ONCE // int(job.a.sizes.max() * job.b.sizes.max())))
+        job, threads = self.job, solving_threads(self.job, self.threads)
         _load(kernels)
         with ExitStack() as stack:
             if job.a.dim > NARROW and not kernels:
@@ -83,12 +81,17 @@ class Runner:
             yield from in_threads(lambda block, stop: job.solve(block, bool(kernels), stop), blocks, threads)
 
 
+def solving_threads(job: Job, wanted: int) -> int:
+    """Fewer threads than wanted, if their cost matrices would be too large together."""
+    return min(wanted, max(1, _CELLS_AT_ONCE // job.cells))
+
+
 def _load(kernels: Sequence[str]) -> None:
     """Compile on the calling thread, where Ctrl-C reaches it."""
     label = "Compiling solvers" if store.compile_seconds(kernels) else "Loading solvers"
     if missing := store.not_loaded(kernels):
         with progress.task(label, len(missing)) as advance:
-            for name in missing:
+            for name in (name for name in missing if progress.time_left()):
                 store.kernel(name)
                 advance(1)
 

@@ -36,11 +36,14 @@ class DistanceTable:
     """One metric's `Distance` for many pairs. The arrays may share memory, so copy before writing.
 
     Where a rigid metric meets sets of unequal size, `value` and `lower` are NaN and `exact` is false.
+    So it is for a pair that the time limit left unsolved.
     """
 
     value: Floats
     lower: Floats
     exact: Bools
+    finished: Bools | None = None
+    """Which pairs were reached before the time limit. None if all were."""
 
 
 def set_distance(x: ArrayLike, y: ArrayLike, metric: str) -> Distance:

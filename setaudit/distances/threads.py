@@ -1,14 +1,18 @@
 """Runs work on threads that Ctrl-C does not have to wait for."""
 
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import islice
 from queue import SimpleQueue
 from threading import Event, Thread
 from typing import TypeVar
+
+from setaudit import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,7 +31,8 @@ def available_cores() -> int:
 def in_threads(work: Callable[[T, Event], R], items: Iterable[T], jobs: int) -> Iterator[tuple[T, R]]:
     """Each item with its result, in order. The event tells `work` that its result is no longer wanted.
 
-    The threads are daemons, unlike a pool's, so an interrupted process can exit during one long solve.
+    It ends early at the time limit. The threads are daemons, unlike a pool's,
+    so that a process can exit during one long solve.
     """
     stop = Event()
     queue: SimpleQueue[tuple[T, Future[R]] | None] = SimpleQueue()
@@ -43,28 +48,33 @@ def in_threads(work: Callable[[T, Event], R], items: Iterable[T], jobs: int) -> 
                 future.set_exception(error)
 
     try:
-        for item in items:
-            waiting.append((item, Future()))
-            queue.put(waiting[-1])
-            if len(threads) < jobs:
-                threads.append(Thread(target=serve, name="setaudit-distances", daemon=True))
-                threads[-1].start()
-            if len(waiting) >= _AHEAD * jobs:
-                yield _finished(*waiting.popleft())
-        while waiting:
-            yield _finished(*waiting.popleft())
+        upcoming = iter(items)
+        while progress.time_left():
+            for item in islice(upcoming, _AHEAD * jobs - len(waiting)):
+                waiting.append((item, Future()))
+                queue.put(waiting[-1])
+                if len(threads) < jobs:
+                    threads.append(Thread(target=serve, name="setaudit-distances", daemon=True))
+                    threads[-1].start()
+            if not waiting:
+                return
+            with suppress(TimeoutError):  # an unbounded wait cannot be interrupted on every platform
+                waiting[0][1].exception(timeout=min(0.2, progress.time_left()))
+            if waiting[0][1].done():
+                item, future = waiting.popleft()
+                yield item, future.result()
     finally:
         stop.set()
         for _ in threads:
             queue.put(None)
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + _GRACE_SECONDS * (1 if progress.time_left() else 0.2)
         for thread in filter(Thread.is_alive, threads):
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _finished(item: T, future: Future[R]) -> tuple[T, R]:
-    """Wait in short steps, since an unbounded wait cannot be interrupted on every platform."""
-    while not future.done():
-        with suppress(TimeoutError):
-            future.exception(timeout=0.2)
-    return item, future.result()
+def in_time(work: Callable[[], R]) -> R | None:
+    """The result of one long call that cannot be interrupted, or None if the time limit comes first."""
+    if progress.time_left() == math.inf:
+        return work()
+    results = [result for _, result in in_threads(lambda item, stop: work(), [None], 1)]
+    return results[0] if results else None

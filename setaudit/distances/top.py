@@ -1,14 +1,14 @@
 """The pairs of sets with the largest ratio of output distance to set distance, without solving them all.
 
 A lower bound on a pair's distance is a ceiling on its ratio. Pairs are taken from the highest ceiling
-down, until no ceiling is above the K-th ratio found. For EMD and matching, a dearer and tighter bound
-screens them once more before they are solved.
+down, until no ceiling is above the K-th ratio found. For EMD and matching, a second and dearer bound
+screens them once more if there are many. At a time limit, the highest ceiling left bounds the open pairs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, fields, replace
 from threading import Event
 
@@ -18,7 +18,7 @@ from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.data.collection import SetCollection
 from setaudit.distances.costs import cost_matrix, norms, safe_unit
-from setaudit.distances.engine import check_all_sizes, make_job, plan_listed, run_listed
+from setaudit.distances.engine import SMALLER, check_all_sizes, make_job, plan_listed, run_listed
 from setaudit.distances.limits import check_top_sets
 from setaudit.distances.runner import Runner
 from setaudit.distances.single import FLOORS, DistanceTable
@@ -33,8 +33,9 @@ _TILE = 256
 _MOST_THREADS = 16
 """Each holds several tiles, so this bounds memory on large machines."""
 _MARGIN = 1 + 1e-9
-_FIRST_SOLVED, _FIRST_SCREENED, _LARGEST_ROUND = 64, 1 << 10, 1 << 16
+_FIRST_ROUND, _LARGEST_ROUND = 32, 1 << 16
 """Pairs taken between two looks at the threshold."""
+_WORTH_SCREENING = 256
 _SCREENED, _SOLVED = 0.1, 0.02
 """The shares of all pairs that are expected to reach each stage."""
 
@@ -82,10 +83,14 @@ class Ceilings:
         """Every pair with its ceiling, a tile at a time."""
         starts = range(0, len(self._groups), _TILE)
         corners = ((row, column) for row in starts for column in starts if column >= row)
-        with progress.task(label, self.pairs) as advance:
+        left = self.pairs
+        with progress.task(label, self.pairs, SMALLER) as advance:
             for _, (names, ceilings) in in_threads(self._tile, corners, self._threads):
                 yield names, ceilings
                 advance(len(names))
+                left -= len(names)
+        if left:
+            raise progress.OutOfTimeError
 
     def _tile(self, corner: tuple[int, int], stop: Event) -> tuple[Ints, Floats]:
         rows, columns = (slice(start, start + _TILE) for start in corner)
@@ -118,7 +123,15 @@ class Pairs:
         with np.errstate(over="ignore"):
             return self.output_distance / self.distance
 
+    @classmethod
+    def none(cls) -> Pairs:
+        """No pairs."""
+        positions, values = np.zeros(0, np.int64), np.zeros(0)
+        return cls(positions, positions, values, values, np.zeros(0, bool), values)
+
     def take(self, chosen: Ints | Bools) -> Pairs:
+        if chosen.dtype == bool and chosen.all():
+            return self
         return Pairs(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     def joined(self, other: Pairs) -> Pairs:
@@ -140,6 +153,8 @@ class TopRatios:
     """The pairs that have a distance: all of them, or under a rigid metric those of equal size."""
     solved: int
     """Those whose distance was computed. Lower bounds ruled the others out."""
+    open_ceiling: float = 0.0
+    """If the time limit ended the search: the most that the ratio of an unsolved pair can be."""
 
 
 def top_ratios(
@@ -167,8 +182,10 @@ def top_ratios(
             screen = _Stage(floors, int(_SCREENED * ceilings.pairs))
         allowance = np.zeros(len(sets)) if allowance is None else allowance
         search = _Search(ceilings, screen, _Stage(runner, int(_SOLVED * ceilings.pairs)), k, allowance)
-        search.run()
-    return TopRatios(search.worst, search.conflicts, search.conflict_count, ceilings.pairs, search.solved)
+        with suppress(progress.OutOfTimeError):
+            search.run()
+    counts = search.conflict_count, ceilings.pairs, search.solved
+    return TopRatios(search.worst, search.conflicts, *counts, search.open_ceiling)
 
 
 class _Stage:
@@ -192,8 +209,8 @@ class _Search:
     ) -> None:
         self._ceilings, self._screen, self._solve = ceilings, screen, solve
         self._k, self._allowance = k, allowance
-        none, no_values = np.zeros(0, np.int64), np.zeros(0)
-        self.worst = self.conflicts = Pairs(none, none, no_values, no_values, np.zeros(0, bool), no_values)
+        self.worst = self.conflicts = Pairs.none()
+        self.open_ceiling = np.inf
         self.conflict_count = self.solved = 0
 
     @property
@@ -206,36 +223,39 @@ class _Search:
     def run(self) -> None:
         """Work down the shortlist. If its end is still above the threshold, sweep the other pairs too."""
         names, ceilings = self._ceilings.shortlist()
-        with progress.task("Largest ratios", len(names)) as advance:
-            left = len(names)
-            for some in self._rounds(names, ceilings, _FIRST_SCREENED if self._screen else _FIRST_SOLVED):
-                self._settle(some)
-                advance(len(some))
-                left -= len(some)
-            advance(left)
+        with progress.task("Largest ratios", len(names), SMALLER) as advance:
+            settled = 0
+            for some in self._rounds(ceilings):
+                self.open_ceiling = max(float(ceilings[some.start]), np.finfo(np.float64).tiny)
+                self._settle(names[some], ceilings[some])
+                left = int(np.count_nonzero(ceilings[some.stop :] > self.threshold))
+                advance(len(names) - left - settled)
+                settled = len(names) - left
         if len(names) < self._ceilings.pairs and ceilings[-1] > self.threshold:
-            done = np.sort(names)
+            done, self.open_ceiling = np.sort(names), max(float(ceilings[-1]), np.finfo(np.float64).tiny)
             for names, ceilings in self._ceilings.sweep("Remaining ratios"):
                 new = done[np.minimum(np.searchsorted(done, names), len(done) - 1)] != names
-                self._settle(names[new & (ceilings > self.threshold)])
+                new &= ceilings > self.threshold
+                self._settle(names[new], ceilings[new])
+        self.open_ceiling = 0.0
 
-    def _rounds(self, names: Ints, ceilings: Floats, step: int) -> Iterator[Ints]:
+    def _rounds(self, ceilings: Floats) -> Iterator[slice]:
         """Ever larger runs of pairs, listed by falling ceiling, while they are above the threshold."""
-        start = 0
+        start, step = 0, _FIRST_ROUND
         while start < (stop := int(np.count_nonzero(ceilings > self.threshold))):
             stop = min(stop, start + step)
-            yield names[start:stop]
+            yield slice(start, stop)
             start, step = stop, min(2 * step, _LARGEST_ROUND)
 
-    def _settle(self, names: Ints) -> None:
-        if self._screen is None:
+    def _settle(self, names: Ints, ceilings: Floats) -> None:
+        if self._screen is None or len(names) < _WORTH_SCREENING:
             self._record(names)
             return
         i, j = np.divmod(names, len(self._allowance))
-        ceilings = ceiling(self._ceilings.changes(i, j), self._screen(i, j).value)
+        ceilings = np.fmin(ceilings, ceiling(self._ceilings.changes(i, j), self._screen(i, j).value))
         order = np.argsort(-ceilings, kind="stable")
-        for some in self._rounds(names[order], ceilings[order], _FIRST_SOLVED):
-            self._record(some)
+        for some in self._rounds(ceilings[order]):
+            self._record(names[order[some]])
 
     def _record(self, names: Ints) -> None:
         i, j = np.divmod(names, len(self._allowance))
@@ -247,4 +267,6 @@ class _Search:
         self.worst = worst.best(worst.ratio, self._k)
         self.conflicts = conflicts.best(conflicts.output_distance, self._k)
         self.conflict_count += int(clash.sum())
-        self.solved += len(i)
+        self.solved += len(i) if table.finished is None else int(table.finished.sum())
+        if table.finished is not None:
+            raise progress.OutOfTimeError
