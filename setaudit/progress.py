@@ -25,6 +25,24 @@ class OutOfTimeError(BaseException):
 
 
 @dataclass
+class Pace:
+    """Counts the steps of a task. The first ones do not set the pace, since they include loading."""
+
+    total: int
+    done: int = 0
+    _first: tuple[float, int] | None = None
+
+    def left_after(self, steps: int) -> float | None:
+        """The seconds that are left after these further steps, once the pace shows."""
+        self.done += steps
+        start, before = self._first = self._first or (time.monotonic(), self.done)
+        spent = time.monotonic() - start
+        if spent < _SECONDS_TO_JUDGE_PACE or self.done == before:
+            return None
+        return spent * (self.total - self.done) / (self.done - before)
+
+
+@dataclass
 class _Audience:
     listener: Listener
     notify: Callable[[str], None] | None
@@ -52,17 +70,15 @@ def task(label: str, total: int, shorter: str = "") -> Iterator[Advance]:
 
     `shorter` names the flags that cut the work. With them, a long task is announced once its pace shows.
     """
-    audience, start, done = _audience.get(), time.monotonic(), 0
+    audience, pace = _audience.get(), Pace(total)
     is_watched = _is_unlimited() and bool(shorter)
     with audience.listener(label, total) if audience else nullcontext(lambda steps: None) as advance:
 
         def watched(steps: int) -> None:
-            nonlocal done
             advance(steps)
             time_left()
-            done, spent = done + steps, time.monotonic() - start
-            if is_watched and audience and done and spent >= _SECONDS_TO_JUDGE_PACE:
-                audience.announce(label, spent * (total - done) / done, shorter)
+            if (seconds := pace.left_after(steps)) and is_watched and audience:
+                audience.announce(label, seconds, shorter)
 
         yield watched
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from setaudit.errors import InputError
-from setaudit.progress import Advance, Listener, duration, time_left
+from setaudit.progress import Advance, Listener, Pace, duration, time_left
 from setaudit.report.text import printable
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -80,16 +80,14 @@ class _Lines:
 
     @contextmanager
     def task(self, label: str, total: int) -> Iterator[Advance]:
-        done, start, allowed = 0, time.monotonic(), time_left()
+        pace, end = Pace(total), time.monotonic() + time_left()
 
         def advance(steps: int) -> None:
-            nonlocal done
             with self._lock:
-                done += steps
-                now = time.monotonic()
-                if 0 < done < total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+                seconds, now = pace.left_after(steps), time.monotonic()
+                if pace.done < total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
                     self._last_line = now
-                    left = duration(min((now - start) * (total - done) / done, allowed - (now - start)))
-                    write(self._stream, f"{printable(label)}: {done:,} of {total:,}, about {left} left\n")
+                    left = f", about {duration(min(seconds, end - now))} left" if seconds else ""
+                    write(self._stream, f"{printable(label)}: {pace.done:,} of {total:,}{left}\n")
 
         yield advance

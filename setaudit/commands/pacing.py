@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from setaudit import progress
 from setaudit.data.collection import SetCollection
+from setaudit.doubts import Doubt
+from setaudit.report.results import Finding
 
 _TIMED_SECONDS, _ALWAYS_SECONDS = 0.05, 0.5
 
@@ -34,3 +36,11 @@ def sample(sets: SetCollection, count: int | None, seed: int) -> SetCollection:
     if count is None or count >= len(sets):
         return sets
     return sets.take(np.sort(np.random.default_rng(seed).permutation(len(sets))[:count]))
+
+
+def doubt_findings(doubts: Iterable[Doubt]) -> list[Finding]:
+    """A warning for each doubt, which a reader needs even where no gate is set."""
+    return [
+        Finding(severity="warning", evidence="observed", text=doubt.text, advice=doubt.remedy)
+        for doubt in dict.fromkeys(doubts)
+    ]

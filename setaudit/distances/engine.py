@@ -38,19 +38,23 @@ class Forecast:
     """What solving some pairs will take, beyond the memory for their results."""
 
     pairs: int
+    entries: int
     cpu_seconds: float
     """From the sizes alone, so the same on every machine."""
     threads: int
+    """0 on a cluster, whose speed and memory are not known."""
     working_bytes: int
     source: str | None
 
     @property
     def seconds(self) -> float:
         """On the threads of this run."""
-        return self.cpu_seconds / (1 + _PARALLEL_SHARE * (min(self.threads, available_cores()) - 1))
+        speed = 1 + _PARALLEL_SHARE * (min(self.threads, available_cores()) - 1)
+        return self.cpu_seconds / speed if self.threads else 0.0
 
     def accept(self, result_bytes: float, smaller: str = SMALLER) -> None:
         """Refuse the job if it does not fit in memory, and announce it if it is long."""
+        check_table(self.entries, self.source)
         what = f"{self.pairs:,} distances" if self.pairs != 1 else "this distance"
         check_memory(result_bytes + self.working_bytes, what, smaller, self.source)
         progress.expect(f"Distances of {self.pairs:,} pairs", self.seconds, smaller)
@@ -61,21 +65,20 @@ def forecast(
     b: SetCollection | None,
     metrics: Sequence[str],
     options: EngineOptions,
-    pairs: int | None = None,
 ) -> Forecast:
-    """For all pairs of `pairwise(a, b)`, or for this many of them. Refuses sets that are too large."""
+    """For the pairs of `pairwise(a, b)`. Refuses sets that are too large."""
     job = Job(a, a if b is None else b, tuple(metrics))
     check_all_sizes(job)
-    i, j, pairs = *_some_pairs(job), _pair_count(job) if pairs is None else pairs
+    (i, j), pairs, entries = _some_pairs(job), _pair_count(job), len(job.a) * len(job.b)
     seconds = pairs * pair_seconds(job.a.sizes[i], job.b.sizes[j], a.dim, metrics)
-    if options.scheduler:  # the workers' speed and memory are not known
-        return Forecast(pairs, 0.0, 1, 0, a.origin.path)
+    if options.scheduler:
+        return Forecast(pairs, entries, seconds, 0, 0, a.origin.path)
     threads = min(solving_threads(job, options.jobs or available_cores()), max(pairs, 1))
     compiled = not _has_rigid(job) and seconds > 0.05
     working = threads * job.cells * _CELL_BYTES["kernels" if compiled else "libraries"]
     if (compiled or pairs > 10_000) and store.load_seconds():
         working += _SOLVER_BYTES
-    return Forecast(pairs, seconds, threads, working, a.origin.path)
+    return Forecast(pairs, entries, seconds, threads, working, a.origin.path)
 
 
 def table_bytes(metrics: Sequence[str]) -> int:
@@ -96,7 +99,6 @@ def pairwise(
     """
     within, options = b is None or b is a, options or EngineOptions()
     b = a if b is None else b
-    check_table(len(a) * len(b), a.origin.path)
     job = make_job(a, b, metrics)
     forecast(job.a, job.b, metrics, options).accept(len(a) * len(b) * table_bytes(metrics))
     kernels = plan_listed(job, *_some_pairs(job), _pair_count(job))

@@ -11,6 +11,7 @@ from typing import Any
 from setaudit.commands.audit.options import AuditOptions
 from setaudit.commands.audit.result import Change, Comparison, Mismatch
 from setaudit.commands.gates import Figure, Tracked, judge
+from setaudit.commands.perturb.result import PerturbResult
 from setaudit.doubts import Doubt
 from setaudit.errors import InputError
 from setaudit.figures import counted, number, percent
@@ -24,13 +25,21 @@ from setaudit.report.stored import StoredReport, parts_of, read_report, result_o
 
 _SLACK = 1e-9
 """Keeps a change of exactly the limit, such as 5 sets in 100, from failing by rounding."""
-_IGNORED = {"save", "allow", "device", "metric", "attack", "eps", "count", *declared_options(EngineOptions)}
-"""Options that change no figure, or that are part of each figure's name."""
+_IGNORED = {"save", "slopes", "allow", "device", "pairs", "time-limit", *declared_options(EngineOptions)}
+_IGNORED |= {"metric", "attack", "eps", "count", "suite"}
+"""Options that change no compared figure, or that are part of each figure's name."""
 FORMER_DEFAULTS: dict[str | None, dict[str, Any]] = {"0.1.0": {"perturb.steps": 30, "perturb.restarts": 3}}
 """By release, the defaults that have changed since."""
 _NAMES = re.compile(r"(?<=at node ).*(?= keeps)|(?<=^input )[^\s,]+")
 _HARMLESS = re.compile("^every feature lies in|only marks padding|is the number of elements")
 """Assumptions that repeat `--box`, or only say how a set is passed to the model."""
+_LISTED_SETS = 10
+_SEGMENT_STEP = 0.1
+"""A segmented set breaks when this share of its elements goes wrong. Another set does with half its draws."""
+_STRONGER = (
+    "The searches have changed since setaudit {}, and may break more sets of the same model. "
+    "To tell, audit the approved model again."
+)
 _APPROVE = "If that is intended, approve a new report."
 
 
@@ -84,6 +93,7 @@ def weighed(
         limit = {"size": options.max_increase, "rate": options.max_rate_change}.get(change.kind, 0.0)
         said = f"{change.figure} was {written(change, change.before)} and is {written(change, after)}"
         allowed = {"size": f" (limit: +{percent(limit)})", "rate": f" (limit: {100 * limit:g} points)"}
+        sets = f" {by_set(change)}" * bool(change.newly_broken)
         within = worse_by is not None and worse_by <= limit + _SLACK
         figure = replace(
             now.figure,
@@ -91,7 +101,7 @@ def weighed(
             doubts=(*map(_with_same_labels, now.figure.doubts), *change.doubts),
             missing=f"{said}.",
             holds=f"{said}." if within else "",
-            breach="" if within or after is None else f"{said}{allowed.get(change.kind, '')}.",
+            breach="" if within or after is None else f"{said}{allowed.get(change.kind, '')}.{sets}",
         )
         gate = judge(results[change.part], f"baseline:{change.part}", figure, limit)
         yield replace(change, status=gate.status), gate
@@ -110,6 +120,14 @@ def baseline_gates(
         elif own := [gate for gate in judged if gate.name == name]:
             gates.append(_joined(own))
     return gates or [judge(None, "baseline", Figure(missing="The baseline has no figure to compare."))]
+
+
+def by_set(change: Change) -> str:
+    """The sets that changed, in a sentence."""
+    broken, mended = change.newly_broken, change.newly_mended
+    listed = ", ".join(map(str, broken[:_LISTED_SETS])) + ", ..." * (len(broken) > _LISTED_SETS)
+    verdict = "Chance could explain that" if (change.chance or 0) > 0.01 else "That is beyond chance"
+    return f"Newly broken: {counted(len(broken), 'set')} ({listed}); mended: {len(mended):,}. {verdict}."
 
 
 def written(change: Change, value: float | None) -> str:
@@ -137,6 +155,7 @@ def _changes(before: Result, after: Result) -> Iterator[Change]:
         _tracked(after),
         before.model and after.model and before.model.sha256 == after.model.sha256,
     )
+    then, now = _outcomes(before), _outcomes(after)
     for name, old in _tracked(before).items():
         if old.figure.value is not None and math.isfinite(old.figure.value):
             yield Change(
@@ -146,7 +165,36 @@ def _changes(before: Result, after: Result) -> Iterator[Change]:
                 evidence=old.figure.evidence,
                 before=float(old.figure.value),
                 doubts=tuple(_narrowings(old, today[name], bool(same_model))) if name in today else (),
+                **_paired(then.get(name, {}), now.get(name, {}), after),
             )
+
+
+def _outcomes(result: Result) -> dict[str, Mapping[int, float]]:
+    """By figure, how well each set does, from 0 to 1."""
+    if not isinstance(result, PerturbResult):
+        return {}
+    clean = {one.set: float(one.prediction == one.label) for one in result.sets if one.label is not None}
+    found: dict[str, Mapping[int, float]] = {"clean accuracy": clean}
+    for row in result.attacks:
+        found[f"{row.name} {'flip rate' if row.accuracy is None else 'accuracy'}"] = result.right_by_set(row)
+        if row.certified_accuracy is not None and not row.untried_rate:
+            found[f"{row.name} certified"] = dict.fromkeys(clean, 0.0) | dict.fromkeys(
+                row.certified_sets, 1.0
+            )
+    return found
+
+
+def _paired(then: Mapping[int, float], now: Mapping[int, float], result: Result) -> dict[str, Any]:
+    """The sets that changed, and the one-sided sign test on them (McNemar's exact test)."""
+    step = _SEGMENT_STEP if getattr(result, "task", "") == "segmentation" else 0.5
+    gains = {one: now[one] - then[one] for one in then if one in now}
+    broken, mended = (tuple(one for one in gains if sign * gains[one] >= step) for sign in (-1, 1))
+    if not broken and not mended:
+        return {}
+    from scipy.special import bdtr
+
+    chance = float(bdtr(len(mended), len(broken) + len(mended), 0.5))
+    return {"newly_broken": broken, "newly_mended": mended, "chance": chance}
 
 
 def _narrowings(old: Tracked, new: Tracked, same_model: bool) -> Iterator[Doubt]:
@@ -195,6 +243,8 @@ def _differences(baseline: StoredReport, before: Result, after: Result) -> Itera
     uses_data = any(one.figure.uses_data for result in (before, after) for one in _tracked(result).values())
     if uses_data:
         yield from _data_differences(before, after, any(figure.uses_labels for figure in figures))
+    if baseline.is_older and any(row.searched for row in getattr(before, "attacks", ())):
+        yield False, _STRONGER.format(baseline.release)
     former = FORMER_DEFAULTS.get(baseline.release, {})
     for key, option in options_of(part).items():
         if key in _IGNORED or option.spec.gate or (not uses_data and key in declared_options(DataOptions)):
@@ -203,7 +253,9 @@ def _differences(baseline: StoredReport, before: Result, after: Result) -> Itera
         was, now = old.get(key, default), new[key]
         if _meaning(option, was) == _meaning(option, now):
             continue
-        if (was, now) == (former.get(f"{part}.{key}", default), default):
+        if key == "seed" and _same_sets(before, after):
+            yield False, f"The seed was {was} and is {now}, so random draws differ. The sets are the same."
+        elif (was, now) == (former.get(f"{part}.{key}", default), default):
             yield (
                 False,
                 f"The default of --{key} was {_shown(was)} in setaudit {baseline.release}, and has changed.",
@@ -213,6 +265,14 @@ def _differences(baseline: StoredReport, before: Result, after: Result) -> Itera
     for key, name in (("dim", "the input width"), ("output_width", "the output width")):
         if (was := getattr(before.model, key)) != (now := getattr(after.model, key)):
             yield True, f"{name} was {was} and is {now}"
+
+
+def _same_sets(before: Result, after: Result) -> bool:
+    """Whether the seed chose neither the sets nor their elements."""
+    selections = [data.selection for result in (before, after) for data in result.data]
+    return (
+        bool(selections) and not after.settings.get("points") and not any("seed" in one for one in selections)
+    )
 
 
 def _data_differences(before: Result, after: Result, uses_labels: bool) -> Iterator[tuple[bool, str]]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from setaudit import progress
 from setaudit.commands.audit.options import AuditOptions
-from setaudit.commands.audit.result import PartStatus
+from setaudit.commands.audit.result import LATE, PartStatus
+from setaudit.commands.pacing import doubt_findings
 from setaudit.report.results import Finding
 
 _SEVERITIES = ("problem", "warning", "note")
@@ -43,6 +45,8 @@ def _errors(parts: Sequence[PartStatus]) -> Iterator[Finding]:
                 text=f"{part.name} could not run. {part.reason}",
                 advice=f"Mend that, or leave the part out with --skip {part.name}.",
             )
+        elif part.reason == LATE:
+            yield from doubt_findings([progress.unfinished(f"before {part.name}")])
 
 
 def unused_limits(options: AuditOptions) -> Iterator[Finding]:

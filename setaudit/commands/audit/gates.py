@@ -8,8 +8,10 @@ from setaudit.commands.audit.options import AuditOptions
 from setaudit.commands.audit.result import AuditResult, PartStatus, Verdict
 from setaudit.commands.gates import ALLOWED_BY, Figure, judge
 from setaudit.commands.perturb.gates import tracked
+from setaudit.commands.perturb.options import LIMITS, PerturbOptions
 from setaudit.doubts import Doubt
-from setaudit.figures import counted
+from setaudit.figures import counted, percent
+from setaudit.options.build import build_options
 from setaudit.report.results import Gate, Result, worst_status
 
 
@@ -38,9 +40,6 @@ def gates_of(result: AuditResult, options: AuditOptions) -> tuple[Gate, ...]:
 
 def checks_gate(results: Sequence[Result]) -> Gate:
     """Whether the model is a set function, apart from what `--allow` accepts, for all of these results."""
-    results = [
-        one if isinstance(one, Result) else Result(command="", model=one) for one in results
-    ]  # TEMPORARY
     models = [result.model for result in results if result.model]
     allowed = {word for result in results for word in result.settings.get("allow") or ()}
     failed = dict.fromkeys(one.name for model in models for one in model.checks if one.status == "fail")
@@ -80,6 +79,8 @@ def verdict_of(result: AuditResult) -> tuple[Verdict, str]:
         caveat += (
             " Only model-blind attacks ran, so the worst case is untested: add --attack pgd or add-worst."
         )
+    elif result.perturb and result.gates and (ungated := _ungated_searches(result)):
+        caveat += f" No gate covers {', '.join(ungated)}."
     if not result.gates:
         return (
             "ungated",
@@ -99,6 +100,18 @@ def verdict_of(result: AuditResult) -> tuple[Verdict, str]:
     }
     verdict = worst_status(statuses)
     return verdict, sentences[verdict] + caveat
+
+
+def _ungated_searches(result: AuditResult) -> list[str]:
+    """The worst-case attacks that ran without a limit, each with what it left."""
+    if result.perturb is None or result.baseline:
+        return []
+    options = build_options(PerturbOptions, {key: result.perturb.settings.get(key) for key in LIMITS})
+    return [
+        row.name + (f", which leaves an accuracy of {percent(row.accuracy)}" * (row.accuracy is not None))
+        for row in result.attacks
+        if row.searched and not options.gates_on(row.attack, row.count if row.eps is None else row.eps)
+    ]
 
 
 def _not_run(name: str, part: PartStatus) -> Gate:

@@ -1,19 +1,20 @@
 """Runs the parts of an audit on one loaded model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from setaudit import progress
 from setaudit.commands.audit.plan import Step, needs_data, takes_targets
-from setaudit.commands.audit.result import PartStatus
+from setaudit.commands.audit.result import LATE, PartStatus
 from setaudit.commands.inspect.options import InspectOptions
 from setaudit.commands.inspect.run import run_inspect
-from setaudit.commands.session import ModelSource, Session, Sessions
+from setaudit.commands.perturb.plan import turns
+from setaudit.commands.session import Session, Sessions
 from setaudit.errors import InputError
 from setaudit.options.build import build_options, declared_options
 from setaudit.options.commands import COMMANDS, PARTS
 from setaudit.options.common import DomainOptions
-from setaudit.progress import task
 from setaudit.report.results import DataInfo
 
 
@@ -33,33 +34,40 @@ class Measured:
         return {**self.session.header(options), "data": tuple(largest.values())}
 
 
-def measure(model: ModelSource, steps: Sequence[Step]) -> Measured:
-    """A model or data file that cannot be read is an error. Any later refusal stops only its own part."""
-    sessions, first = Sessions(model), steps[0]
-    session = sessions.suited_to(first.options)
-    inspecting = {key: one for key, one in first.given.items() if key in declared_options(InspectOptions)}
+def prepared(sessions: Sessions, steps: Sequence[Step]) -> list[Step]:
+    """The steps that suit the model. A model or data file that cannot be read is an error."""
+    sessions.suited_to(steps[0].options)
     for step in (one for one in steps if not one.skipped):
         _read_inputs(sessions.suited_to(step.options), step)
-    steps = [_fitted_to_output(step, sessions) for step in steps]
-    running = [step for step in steps if not step.skipped]
-    results = {}
+    return [_fitted_to_output(step, sessions) for step in steps]
 
+
+def measure(sessions: Sessions, steps: Sequence[Step], gated: Collection[str]) -> Measured:
+    """Run `prepared` steps. A refusal stops only its own part. Under a time limit the `gated` go first."""
+    running, results = [step for step in steps if not step.skipped], {}
     parts = {
         step.name: PartStatus(name=step.name, status="skipped", reason=step.skipped, limits=step.gate_keys)
         for step in steps
     }
-    with task("Audit", len(running)) as advance:
-        for step in running:
+    with progress.task("Audit", len(running)) as advance:
+        for step, share in turns(running, lambda step: step.name in gated):
             run = COMMANDS[step.name].find("run", f"run_{step.name}")
             data = (step.data, step.targets) if takes_targets(step.name) else (step.data,)
+            if not progress.time_left():
+                parts[step.name] = replace(parts[step.name], reason=LATE)
+                continue
             try:
-                results[step.name] = run(sessions.suited_to(step.options), *data, step.options)
+                with progress.time_share(share), progress.time_limit(step.options.time_limit):
+                    results[step.name] = run(sessions.suited_to(step.options), *data, step.options)
                 parts[step.name] = replace(parts[step.name], status="ran")
             except InputError as error:
                 parts[step.name] = replace(parts[step.name], status="error", reason=str(error))
             advance(1)
+    session = sessions.suited_to(steps[0].options)
+    inspecting = {key: one for key, one in steps[0].given.items() if key in declared_options(InspectOptions)}
     inspected = run_inspect(session, build_options(InspectOptions, inspecting))  # last, for every check
-    return Measured(session, {"inspect": inspected, **results}, tuple(parts.values()))
+    ran = {name: results[name] for name in parts if name in results}
+    return Measured(session, {"inspect": inspected, **ran}, tuple(parts.values()))
 
 
 def _fitted_to_output(step: Step, sessions: Sessions) -> Step:

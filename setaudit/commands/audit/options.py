@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from setaudit.options.commands import PARTS
+from setaudit.options.common import TimeOptions
 from setaudit.options.declare import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartOptions:
+class PartOptions(TimeOptions):
     """Which parts run, beyond what their own options say."""
 
     target: tuple[Path, ...] = option((), "Run shift, from DATA to these sets.", metavar="DATA")

@@ -13,6 +13,8 @@ from setaudit.options.merge import layered
 
 _NOT_OPTIONS = ("model", "data", "target", *declared_options(ReportOptions))
 """Keys of a command's table that the command line reads, and its function does not."""
+_DEFAULTS = {"probe": {"pairs": "auto"}}
+"""Where a part of an audit differs from its command."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def plan(
     for name in PARTS:
         table = {key: one for key, one in tables.get(name, {}).items() if key not in _NOT_OPTIONS}
         given = layered(_taken_by(name, shared), table)
-        options: Any = build_options(COMMANDS[name].options, given)
+        unstated = layered(_DEFAULTS.get(name, {}), _taken_by(name, {"time-limit": choice.time_limit}))
+        options: Any = build_options(COMMANDS[name].options, layered(unstated, given))
         own_data = tables.get(name, {}).get("data", data)
         targets = _targets(tables.get(name, {}).get("target", choice.target)) if takes_targets(name) else ()
         wanted = not PARTS[name].on_request or name in tables or bool(targets) or _is_asked_for(name, shared)

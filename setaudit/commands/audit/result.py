@@ -14,6 +14,7 @@ from setaudit.options.commands import PARTS
 from setaudit.report.results import Evidence, Result, Status
 
 Verdict = Literal["pass", "fail", "unknown", "ungated"]
+LATE = "The time limit ended the work before this part."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,11 @@ class Change:
     status: Status = "unknown"
     doubts: tuple[Doubt, ...] = ()
     """How today's figure claims less than the approved one."""
+    newly_broken: tuple[int, ...] = ()
+    """Where both reports have each set's outcome: the sets that held then and do not now."""
+    newly_mended: tuple[int, ...] = ()
+    chance: float | None = None
+    """How often an equally good model would break at least this share of the sets that changed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +67,7 @@ class Comparison:
     changes: tuple[Change, ...]
     mismatches: tuple[Mismatch, ...]
     notes: tuple[str, ...] = ()
-    """What differs, or is not known, only because another release wrote the approved report."""
+    """What differs, or is not known, without ruling out a comparison."""
 
 
 def _part(name: str) -> Any:

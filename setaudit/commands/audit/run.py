@@ -8,13 +8,15 @@ from typing import Any
 from setaudit.commands.audit.baseline import compare, read_baseline
 from setaudit.commands.audit.findings import findings_of, ranked_findings, unused_limits
 from setaudit.commands.audit.gates import gates_of, verdict_of
-from setaudit.commands.audit.measure import measure
+from setaudit.commands.audit.measure import measure, prepared
 from setaudit.commands.audit.plan import plan, split_options
 from setaudit.commands.audit.result import AuditResult
-from setaudit.commands.session import DataSource, ModelSource
+from setaudit.commands.session import DataSource, ModelSource, Sessions
 from setaudit.options.commands import PARTS
 from setaudit.options.config import Config, read_config
 from setaudit.options.merge import merged_arguments, merged_options
+from setaudit.progress import command_limit
+from setaudit.report.stored import parts_of
 
 
 def audit(
@@ -38,7 +40,13 @@ def audit(
     steps = plan(data, own, shared, tables)
     baseline = read_baseline(own.baseline) if own.baseline else None
 
-    measured = measure(path, steps)
+    gated = {step.name for step in steps if step.gate_keys} | set(
+        parts_of(baseline.content) if baseline else ()
+    )
+    gated |= set() if own.min_accuracy is None else {"perturb"}
+    with command_limit(own.time_limit):
+        sessions = Sessions(path)
+        measured = measure(sessions, prepared(sessions, steps), gated)
     results = measured.results
     result = AuditResult(
         verdict="ungated",

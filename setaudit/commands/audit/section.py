@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from setaudit.commands.audit.baseline import written
+from setaudit.commands.audit.baseline import by_set, written
 from setaudit.commands.audit.result import AuditResult, Change, Comparison
 from setaudit.commands.bound.result import Bound
-from setaudit.commands.symmetry.options import SYMMETRIES
 from setaudit.figures import MISSING, counted, lower, number, percent, upper
 from setaudit.options.commands import PARTS
 from setaudit.report import head
@@ -91,7 +90,9 @@ def section(result: AuditResult) -> list[Block]:
 def _sensitivity(result: AuditResult) -> list[Block]:
     stated = result.bound.stated if result.bound else ()
     observed = {
-        probe.metric: "infinite" if probe.zero_distance_conflicts else number(probe.max_ratio)
+        probe.metric: "infinite"
+        if probe.zero_distance_conflicts
+        else ">= " * (not probe.finished and bool(probe.max_ratio)) + number(probe.max_ratio)
         for probe in result.probes
     }
     rows: list[list[Cell]] = [
@@ -135,7 +136,7 @@ def _upper(bound: Bound) -> Cell:
 
 
 def _attacks(result: AuditResult) -> list[Block]:
-    if result.perturb is None:
+    if not result.attacks or result.perturb is None:
         return []
     rows: list[list[Cell]] = [
         [
@@ -164,7 +165,7 @@ def _shifts(result: AuditResult) -> list[Block]:
         [
             one.target,
             one.metric,
-            ("" if one.exact else "<= ") + number(one.wasserstein),
+            ("" if one.exact else "about " if one.reached_sets else "<= ") + number(one.wasserstein),
             percent(one.accuracy_drop),
         ]
         for one in result.shifts
@@ -179,16 +180,11 @@ def _shifts(result: AuditResult) -> list[Block]:
 
 
 def _symmetries(result: AuditResult) -> list[Block]:
-    if result.symmetries is None:
+    if result.symmetry is None:
         return []
-    words = {True: "invariant", False: "not invariant", None: "unknown"}
+    words, found = {"holds": "invariant", "broken": "not invariant"}, result.symmetry.invariances
     return [
-        Facts(
-            [
-                (name, Marked(words[getattr(result.symmetries, name)], evidence="observed"))
-                for name in SYMMETRIES
-            ]
-        )
+        Facts([(one.name, Marked(words.get(one.status, "unknown"), evidence="observed")) for one in found])
     ]
 
 
@@ -200,6 +196,8 @@ def _baseline(comparison: Comparison) -> list[Block]:
     blocks: list[Block] = [Text(summary), *([Bullets(comparison.notes)] if comparison.notes else [])]
     if changed:
         blocks.append(_changes(changed))
+    if broken := [f"{one.figure}: {by_set(one)}" for one in comparison.changes if one.newly_broken]:
+        blocks.append(Bullets(broken))
     if unchanged := [change for change in comparison.changes if change not in changed]:
         blocks.append(Details("Unchanged figures", [_changes(unchanged)]))
     return blocks

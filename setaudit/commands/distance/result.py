@@ -48,6 +48,8 @@ class DistanceSummary:
     pairs: int
     unequal_pairs: int
     """Pairs left out, because a rigid metric needs sets of one size."""
+    unfinished_pairs: int = 0
+    """Pairs that the time limit left unsolved. The figures are about the others, a fair sample."""
     inexact_pairs: int
     zero_pairs: int
     min: float
@@ -67,6 +69,8 @@ class DistanceResult(Result):
     """Filled when there is one pair of sets."""
     summaries: tuple[DistanceSummary, ...] = ()
     """Filled when there are more."""
+    unfinished: tuple[str, ...] = ()
+    """The metrics of which the time limit left no pair solved."""
     saved: str | None = None
     matrices: Mapping[str, Floats] = unreported()
     """Each metric's matrix, in the order of `row_ids` and `column_ids`."""

@@ -18,14 +18,18 @@ from setaudit.commands.session import DataSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned
 from setaudit.data.load import load_sets
-from setaudit.distances.engine import pairwise
+from setaudit.distances.engine import forecast, pairwise, table_bytes
 from setaudit.distances.limits import check_set_sizes
 from setaudit.distances.metric import Metric
 from setaudit.distances.single import check_widths
+from setaudit.distances.threads import in_time
 from setaudit.errors import InputError
 from setaudit.files import atomic_write, spares_inputs
 from setaudit.options.build import build_options
 from setaudit.options.common import RIGID_METRICS, SET_METRICS, timed
+
+_SUMMARY_BYTES = 9
+"""For each entry of the matrix, while it is summarised."""
 
 
 @spares_inputs
@@ -93,25 +97,31 @@ def _one_pair(
     loaded: Sequence[SetCollection], metrics: Sequence[str], options: DistanceOptions
 ) -> DistanceResult:
     x, y = (one for sets in loaded for one in sets)
-    found = {metric: _rigid(x, y, metric) for metric in metrics if metric in RIGID_METRICS}
-    if plain := [metric for metric in metrics if metric not in found]:
+    found = {}
+    if plain := [metric for metric in metrics if metric not in RIGID_METRICS]:
         for metric, table in pairwise(loaded[0], loaded[-1], plain, options).items():
-            value = float(table.value[0, -1])
-            found[metric] = SetDistance(metric=metric, value=value, exact=True, lower=value)
+            if not np.isnan(value := float(table.value[0, -1])):
+                found[metric] = SetDistance(metric=metric, value=value, exact=True, lower=value)
+    found |= {metric: one for metric in metrics if metric not in plain and (one := _rigid(x, y, metric))}
     pattern = np.ones((1, 1)) if len(loaded) == 2 else 1 - np.eye(2)
     return DistanceResult(
-        distances=tuple(found[metric] for metric in metrics),
-        matrices={metric: found[metric].value * pattern for metric in metrics},
+        distances=tuple(found[metric] for metric in metrics if metric in found),
+        unfinished=tuple(metric for metric in metrics if metric not in found),
+        matrices={
+            metric: (found[metric].value if metric in found else np.nan) * pattern for metric in metrics
+        },
         pair=(x, y),
     )
 
 
-def _rigid(x: Floats, y: Floats, metric: str) -> SetDistance:
+def _rigid(x: Floats, y: Floats, metric: str) -> SetDistance | None:
     from setaudit.distances.rigid.align import align
 
     with progress.task(f"Aligning ({metric})", 1) as advance:
-        found = align(x, y, metric)
+        found = in_time(partial(align, x, y, metric))
         advance(1)
+    if found is None:
+        return None
     return SetDistance(
         metric=metric,
         value=found.value,
@@ -126,10 +136,17 @@ def _rigid(x: Floats, y: Floats, metric: str) -> SetDistance:
 def _many_pairs(
     loaded: Sequence[SetCollection], metrics: Sequence[str], options: DistanceOptions
 ) -> DistanceResult:
-    a, b = loaded[0], loaded[-1]
-    tables = pairwise(a, b, metrics, options)
-    found = {metric: summarise(metric, table, a, b, len(loaded) == 1) for metric, table in tables.items()}
+    a, b, within = loaded[0], loaded[-1], len(loaded) == 1
+    forecast(a, b, metrics, options).accept(len(a) * len(b) * (table_bytes(metrics) + _SUMMARY_BYTES))
+    with progress.time_share(0.95):
+        tables = pairwise(a, b, metrics, options, options.seed)
+    found = {
+        metric: summarise(metric, table, a, b, within)
+        for metric, table in tables.items()
+        if np.count_nonzero(~np.isnan(table.value)) > within * len(a)
+    }
     return DistanceResult(
+        unfinished=tuple(metric for metric in metrics if metric not in found),
         summaries=tuple(summary for summary, _ in found.values()),
         percentiles={metric: percentiles for metric, (_, percentiles) in found.items()},
         matrices={metric: table.value for metric, table in tables.items()},

@@ -30,7 +30,7 @@ _DRAWN_POINTS = 5000
 
 
 def section(result: DistanceResult) -> list[Block]:
-    blocks = list(_one_pair(result) if result.distances else _many_pairs(result))
+    blocks = list(_one_pair(result) if result.distances else _many_pairs(result) if result.summaries else ())
     if result.saved:
         metrics = list(result.matrices)
         shape = f"{len(result.row_ids):,} x {len(result.column_ids):,}"
@@ -83,7 +83,11 @@ def _drawn(x: Floats, y: Floats, distances: Sequence[SetDistance]) -> Iterator[S
 
 def _many_pairs(result: DistanceResult) -> Iterator[Block]:
     between = len(result.data) > 1
-    evidence: Evidence = "estimated" if any(one.inexact_pairs for one in result.summaries) else "observed"
+    evidence: Evidence = (
+        "estimated"
+        if any(one.inexact_pairs or one.unfinished_pairs for one in result.summaries)
+        else "observed"
+    )
     yield Heading(
         "Distances between the two collections" if between else "Distances between the sets", evidence
     )

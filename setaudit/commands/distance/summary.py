@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Bools, Floats
 from setaudit.commands.distance.result import DistanceResult, DistanceSummary, PairDistance
+from setaudit.commands.pacing import doubt_findings
 from setaudit.data.collection import SetCollection
 from setaudit.distances.single import DistanceTable
 from setaudit.figures import counted
@@ -31,10 +33,12 @@ def summarise(
         return tuple(_pair(table, a, b, i, j) for i, j in found)
 
     percentiles = _percentiles(values)
+    unfinished = 0 if table.finished is None else int(np.count_nonzero(pairs & ~table.finished))
     summary = DistanceSummary(
         metric=metric,
         pairs=len(values),
-        unequal_pairs=int(np.count_nonzero(pairs)) - len(values),
+        unequal_pairs=int(np.count_nonzero(pairs)) - len(values) - unfinished,
+        unfinished_pairs=unfinished,
         inexact_pairs=int(np.count_nonzero(defined & ~table.exact)),
         zero_pairs=int(np.searchsorted(values, 0.0, side="right")),
         min=float(values[0]),
@@ -75,7 +79,18 @@ def _percentiles(ordered: Floats) -> Floats:
 
 
 def distance_findings(result: DistanceResult) -> tuple[Finding, ...]:
-    return (*_repeats(result), *_inexact(result), *_unequal(result.summaries))
+    cut = [f"before any {metric} distance" for metric in result.unfinished]
+    cut += [
+        f"with {counted(one.unfinished_pairs, 'pair')} unsolved, which are NaN in the matrix"
+        for one in result.summaries
+        if one.unfinished_pairs
+    ]
+    return (
+        *doubt_findings(map(progress.unfinished, cut)),
+        *_repeats(result),
+        *_inexact(result),
+        *_unequal(result.summaries),
+    )
 
 
 def _repeats(result: DistanceResult) -> Iterator[Finding]:

@@ -11,7 +11,8 @@ import tomlkit
 
 from setaudit.commands.audit.measure import Measured
 from setaudit.commands.audit.plan import Step
-from setaudit.commands.init.limits import complete_attacks
+from setaudit.commands.init.findings import sharpness, ungated_attacks
+from setaudit.commands.init.limits import Policy
 from setaudit.commands.init.options import InitOptions
 from setaudit.commands.init.result import Limit
 from setaudit.figures import number, percent, upper
@@ -38,12 +39,25 @@ _INTRODUCTION = (
 _MEANINGS = {
     "max-bound": "The proved limit on output change per unit of set distance.",
     "max-ratio": "The largest output change per unit of distance between two of the sets.",
-    "max-flip-rate": "The share of predictions that the worst attack changes.",
+    "max-flip-rate": "The share of predictions that an attack changes.",
+    "min-attacked-accuracy": "The accuracy under an attack.",
+    "min-miou": "The mean intersection over union under an attack.",
+    "min-auc": "The area under the ROC curve under an attack.",
+    "min-rejection": "The background rejection under an attack.",
+    "max-error": "The root-mean-square error under an attack.",
+    "max-corruption-error": "The mean error over a suite's corruptions.",
+    "max-certified-change": "The furthest that one set's output can provably move.",
     "max-accuracy-drop": "The largest fall in accuracy.",
     "max-output-change": "The furthest that an attack moves one set's output.",
-    "min-certified": "The accuracy that is proved under every attack's budget.",
+    "min-certified": "The accuracy that is proved under an attack's budget.",
     "min-accuracy": "The accuracy before any attack.",
     "max-shift": "The distance to the furthest target.",
+    "box": "Every feature's range.",
+    "eps": "How far each element may move, in the data's units.",
+    "count": "How many elements are added or dropped.",
+    "add-box": "The range of added elements, fixed so that it does not move with the sample.",
+    "add-element": "The element that `add` adds.",
+    "freeze": "The features that keep real values.",
 }
 _SUGGESTIONS = {
     "bound": [Entry("method", "tight", "Slower, and closer to the true constant; best with a box.", False)],
@@ -65,23 +79,33 @@ class Draft:
         self._options, self._files = options, files
         self._top = {key: value for key, value in shared.items() if len(parts_taking(key)) > 1}
 
-    def text(self, steps: Sequence[Step], measured: Measured, limits: Sequence[Limit]) -> str:
+    def text(
+        self, steps: Sequence[Step], measured: Measured, policy: Policy, skipped: Mapping[str, str]
+    ) -> str:
+        """The whole file. `skipped` are the attacks that cannot run, each with the reason."""
         files = [Entry(key, self._path(path)) for key, path in self._files.items() if path is not None]
-        top = [Entry(None, comment=_INTRODUCTION), *files, *self._settings("init", self._top)]
+        top = [
+            Entry(None, comment=f"{_INTRODUCTION} {sharpness(policy)}"),
+            *files,
+            *self._settings("init", self._top),
+        ]
         top += [*_size_suggestion(measured), *_logits_suggestion(measured)]
-        tables = {step.name: self._part(step, measured) for step in steps}
+        pins = {
+            name: list(pin(measured.results[name])) for name, pin in _PINS.items() if name in measured.results
+        }
+        if "perturb" in measured.results:
+            pins["perturb"] = list(_pinned_attacks(measured.results["perturb"], policy, skipped))
+        tables = {step.name: self._part(step, pins.get(step.name, [])) for step in steps}
         tables["audit"] = list(self._skipped(measured))
         for name, entries in tables.items():
-            entries += _gates([limit for limit in limits if limit.table == name])
+            entries += _gates([limit for limit in policy.limits if limit.table == name])
             taken = {entry.key for entry in entries}
             if name not in ("shift", "symmetry") or name not in measured.results:
                 entries += [entry for entry in _SUGGESTIONS.get(name, []) if entry.key not in taken]
         return _toml(top, {name: entries for name, entries in tables.items() if entries})
 
-    def _part(self, step: Step, measured: Measured) -> list[Entry]:
+    def _part(self, step: Step, pinned: list[Entry]) -> list[Entry]:
         own = {key: one for key, one in step.given.items() if key not in self._top or one != self._top[key]}
-        result = measured.results.get(step.name)
-        pinned = list(_PINS[step.name](result)) if result and step.name in _PINS else []
         entries = self._settings(
             step.name, {k: v for k, v in own.items() if k not in {e.key for e in pinned}}
         )
@@ -89,7 +113,7 @@ class Draft:
             entries.append(Entry("data", self._path(step.data)))
         if step.targets:
             entries.append(Entry("target", [self._path(target) for target in step.targets]))
-        return entries + pinned
+        return pinned + entries
 
     def _skipped(self, measured: Measured) -> Iterator[Entry]:
         errors = [part for part in measured.parts if part.status == "error"]
@@ -100,7 +124,10 @@ class Draft:
 
     def _settings(self, command: str, values: Mapping[str, Any]) -> list[Entry]:
         declared = options_of(command)
-        return [Entry(key, self._setting(declared[key], value)) for key, value in values.items()]
+        return [
+            Entry(key, self._setting(declared[key], value), _MEANINGS.get(key, ""))
+            for key, value in values.items()
+        ]
 
     def _setting(self, option: Declared, value: Any) -> Any:
         value = coerce(option, value)
@@ -159,34 +186,38 @@ def _logits_suggestion(measured: Measured) -> Iterator[Entry]:
         yield Entry(None, comment=comment)
 
 
-def _pinned_attacks(result: Any) -> Iterator[Entry]:
-    rows = complete_attacks(result)
-    dropped = [f"{row.name} is left out. {row.reason}" for row in result.attacks if row.status != "ran"]
-    if rows:
-        advice = "To gate on an adversary, run init with --attack pgd or --attack add-worst."
-        yield Entry("attack", list(dict.fromkeys(row.attack for row in rows)), " ".join([*dropped, advice]))
-    if budgets := list(dict.fromkeys(row.eps for row in rows if row.eps is not None)):
-        yield Entry("eps", budgets, "How far each element may move, in the data's units.")
+def _pinned_attacks(result: Any, policy: Policy, skipped: Mapping[str, str]) -> Iterator[Entry]:
+    rows = [row for row in result.attacks if row.attack not in skipped]
+    remarks = [f"{attack} is left out. {reason}" for attack, reason in skipped.items()]
+    remarks += [f"{row.name} has no gate, and is only reported." for row in ungated_attacks(result, policy)]
+    yield Entry("attack", list(dict.fromkeys(row.attack for row in rows)), " ".join(remarks))
+    for key in ("eps", "count"):
+        if budgets := list(dict.fromkeys(getattr(row, key) for row in rows if getattr(row, key) is not None)):
+            yield Entry(key, budgets, _MEANINGS[key])
 
 
 def _pinned_symmetries(result: Any) -> Iterator[Entry]:
     holding = [one.name for one in result.invariances if one.status == "holds"]
-    yield Entry("require", [] if result.skipped_sets else holding, "The symmetries that the model has today.")
+    yield Entry(
+        "require",
+        [] if result.skipped_sets or result.doubts else holding,
+        "The symmetries that the model has today.",
+    )
 
 
 def _pinned_metrics(result: Any) -> Iterator[Entry]:
     yield Entry("metric", [one.metric for one in result.metrics])
 
 
-_PINS = {"perturb": _pinned_attacks, "shift": _pinned_metrics, "symmetry": _pinned_symmetries}
+_PINS = {"shift": _pinned_metrics, "symmetry": _pinned_symmetries}
 """What a part chose for itself, written down so that the gates keep their meaning for another model."""
 
 
 def _gates(limits: Sequence[Limit]) -> Iterator[Entry]:
     for key in dict.fromkeys(limit.key for limit in limits):
         alike = [limit for limit in limits if limit.key == key]
-        today = ", ".join(f"{one.metric or ''} {written(one, one.today)}".strip() for one in alike)
-        value = {one.metric: one.limit for one in alike} if alike[0].metric else alike[0].limit
+        today = ", ".join(f"{one.subject} {written(one, one.today)}".strip() for one in alike)
+        value = {one.subject: one.limit for one in alike} if alike[0].subject else alike[0].limit
         yield Entry(key, value, f"{_MEANINGS[key]} Measured: {today}.")
 
 

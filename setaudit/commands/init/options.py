@@ -12,9 +12,16 @@ from setaudit.options.declare import option
 class InitOptions(PartOptions):
     path: Path = option(Path(FILE_NAME), "The file to write.", metavar="PATH")
     force: bool = option(False, "Overwrite the file if it exists.")
-    margin: float = option(
-        0.25, "Set limits on bounds and ratios this fraction above today's values.", metavar="X", minimum=0
+    margin: float | None = option(
+        None,
+        "Set limits on sizes this fraction above today's. Default: from the sampling error; 0.25 for bounds.",
+        metavar="X",
+        minimum=0,
     )
-    rate_margin: float = option(
-        0.05, "Set limits on rates this far from today's values.", metavar="RATE", minimum=0, maximum=1
+    rate_margin: float | None = option(
+        None,
+        "Set limits on rates this far from today's values. Default: from each one's sampling error.",
+        metavar="RATE",
+        minimum=0,
+        maximum=1,
     )

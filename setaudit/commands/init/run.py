@@ -1,48 +1,90 @@
 """The `init` command."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from setaudit.commands.audit.findings import ranked_findings
-from setaudit.commands.audit.gates import checks_gate
-from setaudit.commands.audit.measure import Measured, measure
+from setaudit import progress
+from setaudit.commands.audit.findings import findings_of, ranked_findings
+from setaudit.commands.audit.measure import Measured, measure, prepared
 from setaudit.commands.audit.plan import Step, plan, split_options
 from setaudit.commands.init.draft import Draft
-from setaudit.commands.init.limits import limits_for
+from setaudit.commands.init.findings import caveats, skipped_attacks, ungated_attacks
+from setaudit.commands.init.limits import policy_for
+from setaudit.commands.init.margins import TAIL
 from setaudit.commands.init.options import InitOptions
-from setaudit.commands.init.result import InitResult, Limit
-from setaudit.commands.session import ModelSource
+from setaudit.commands.init.pilot import lasting_box, settled, with_options
+from setaudit.commands.init.result import InitResult
+from setaudit.commands.session import ModelSource, Sessions
 from setaudit.errors import InputError
 from setaudit.files import atomic_write, will_write
-from setaudit.options.commands import options_of
-from setaudit.report.results import Finding
+from setaudit.options.commands import COMMANDS, options_of
+
+_PILOT_SHARE = 0.25
+"""Of a time limit, for finding the budgets."""
 
 
 def init(model: ModelSource, data: str | os.PathLike[str] | None = None, **options: Any) -> InitResult:
     """Measure `model` as `audit` does, and write a commented `setaudit.toml` that it passes today.
 
-    Each gate is set `margin` (for rates, `rate_margin`) beyond the measured value. `path` names the file,
-    which is never overwritten without `force=True`. The other options are those of `audit` without its
-    gates, and are recorded in the file.
+    The policy attacks with `pgd` and `add-worst` too, at budgets that leave room for a gate. Each limit lies
+    as far from today's value as a fresh sample could take it, unless `margin` or `rate_margin` says how far.
+    `path` names the file, which is never overwritten without `force=True`. The other options are those of
+    `audit` without its gates, and are recorded in the file.
     """
     own, shared, tables = split_options("init", options)
     _check_destination(own)
     steps = plan(data, own, shared, {name: _without_gates(name, table) for name, table in tables.items()})
     _check_files(steps)
-    with will_write({"path": own.path}):
-        measured = measure(model, steps)
-    limits = limits_for(measured.results, own)
-    text = Draft(own, {"model": model, "data": data}, shared).text(steps, measured, limits)
+    with will_write({"path": own.path}), progress.command_limit(own.time_limit):
+        sessions, refused = Sessions(model), {}
+        steps = _with_lasting_box(sessions, prepared(sessions, steps), shared)
+        for at, step in enumerate(steps):
+            if step.name == "probe" and not step.options.top:  # the largest ratios show the tail
+                steps[at] = replace(step, options=replace(step.options, top=TAIL))
+            elif step.name == "perturb" and not step.skipped:
+                with progress.time_share(_PILOT_SHARE):
+                    steps[at], refused = settled(sessions.suited_to(step.options), step)
+        measured = measure(sessions, steps, ())
+    policy, perturb = policy_for(measured.results, own, _reach(measured)), measured.results.get("perturb")
+    skipped = refused | skipped_attacks(perturb)
+    text = Draft(own, {"model": model, "data": data}, shared).text(steps, measured, policy, skipped)
     with atomic_write(own.path) as stream:
         stream.write(text.encode(errors="replace"))
-    caveats = tuple(_caveats(measured, limits, data is not None))
+    found = [[one for one in part if one.severity != "note"] for part in findings_of(measured.results)]
     return InitResult(
         path=str(own.path),
-        limits=limits,
+        limits=policy.limits,
+        detects=policy.bluntest and policy.bluntest.detects,
+        sets_to_halve=policy.sets_to_halve,
+        ungated=tuple(row.name for row in ungated_attacks(perturb, policy)),
+        skipped_attacks=tuple(skipped),
         text=text,
-        findings=ranked_findings([caveats, measured.results["inspect"].findings], measured.parts),
+        findings=ranked_findings([[*caveats(measured, policy, skipped, own)], *found], measured.parts),
         **measured.header(own),
+    )
+
+
+def _with_lasting_box(sessions: Sessions, steps: list[Step], shared: dict[str, Any]) -> list[Step]:
+    """`--box data` would move with each sample, so the policy states the box, in `shared` too."""
+    boxes: dict[Any, Any] = {}
+    for at, step in enumerate(steps):
+        if step.given.get("box") == "data" and step.data is not None and not step.targets:
+            session, sample = sessions.suited_to(step.options), COMMANDS["perturb"].default_sample
+            box = boxes.setdefault(step.data, lasting_box(session.sets(step.data, step.options, sample)))
+            steps[at] = with_options(step, {"box": box})
+    if shared.get("box") == "data" and boxes:
+        shared["box"] = next(iter(boxes.values()))
+    return steps
+
+
+def _reach(measured: Measured) -> float | None:
+    """How far apart two outputs can lie, if they are probabilities."""
+    model = measured.session.model
+    return {"softmax": math.sqrt(2), "sigmoid": math.sqrt(model.output_width)}.get(
+        model.structure.squashing or ""
     )
 
 
@@ -62,24 +104,3 @@ def _check_files(steps: Sequence[Step]) -> None:
     for step in steps:
         if not all(isinstance(one, str | os.PathLike | None) for one in (step.data, *step.targets)):
             raise InputError("A configuration names its data by path. Save the sets, and give init the file.")
-
-
-def _caveats(measured: Measured, limits: Sequence[Limit], has_data: bool) -> Iterator[Finding]:
-    checks = checks_gate([result.model for result in measured.results.values()])
-    if checks.status != "pass":
-        text = f"A gated audit of this model cannot pass. {checks.detail}"
-        yield Finding(severity="problem", evidence="observed", text=text, advice="Mend the model first.")
-    if not limits:
-        yield Finding(
-            severity="warning",
-            evidence="observed",
-            text="There was no figure to set a gate on, so the policy checks nothing.",
-            advice="See `setaudit audit` for why." if has_data else "Run init again with DATA and --force.",
-        )
-    if "bound" in measured.results and not any(limit.table == "bound" for limit in limits):
-        yield Finding(
-            severity="note",
-            evidence="observed",
-            text="No bound was proved for these set sizes, so the policy has no max-bound.",
-            advice="`setaudit bound` says why, and whether --size or --box would help.",
-        )

@@ -13,7 +13,7 @@ def section(result: InitResult) -> list[Block]:
         [
             one.table,
             one.key,
-            one.metric or "",
+            one.subject,
             written(one, one.today),
             written(one, one.limit),
             Marked(one.evidence, "muted"),
@@ -21,5 +21,5 @@ def section(result: InitResult) -> list[Block]:
         for one in result.limits
     ]
     command = "setaudit audit" + ("" if result.path == FILE_NAME else f" --config {shlex.quote(result.path)}")
-    table = [Table(["table", "gate", "metric", "today", "limit", ""], rows)] if rows else []
+    table = [Table(["table", "gate", "for", "today", "limit", ""], rows)] if rows else []
     return [Heading(f"Wrote {result.path}"), *table, Text(f"Review it, then run: {command}")]

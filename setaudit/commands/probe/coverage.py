@@ -78,7 +78,7 @@ def covers(
         return found
     model = session.model
     if pool is None or model.unprovable:
-        proofs = proofs_for(session, domain, provable)
+        proofs = proofs_for(session, domain, provable, as_sets=pool is None)
     elif isinstance(pool.node.op, ops.Pool | ops.SortPool):
         proofs = _pool_proofs(pool, domain, provable)
     else:
@@ -106,7 +106,8 @@ def input_casts(model: Model, sets: SetCollection, box: Interval | None, metric:
 def check_within(upper: float, metric: str, observed: Observed, pairs: Pairs, casts: Floats) -> None:
     """Raise if a pair's outputs are further apart than the bound, the casts and rounding allow."""
     distance = pairs.distance + casts[pairs.i] + casts[pairs.j]
-    change = pairs.output_distance - observed.allowance[pairs.i] - observed.allowance[pairs.j]
+    slack = observed.slack(metric)
+    change = pairs.output_distance - slack[pairs.i] - slack[pairs.j]
     bounded = np.flatnonzero(np.isfinite(distance))
     above = bounded[change[bounded] > upper * distance[bounded] * _ARITHMETIC]
     if len(above):

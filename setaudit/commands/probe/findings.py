@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from setaudit.commands.pacing import doubt_findings
+from setaudit.commands.probe.gates import late
 from setaudit.commands.probe.result import Probe, ProbeResult
 from setaudit.distances.metric import Metric
 from setaudit.figures import counted, number, upper
@@ -17,7 +19,8 @@ def probe_findings(result: ProbeResult, breaches: Sequence[str]) -> tuple[Findin
         findings.extend(_conflicts(probe, result))
         findings.extend(_outlier(probe))
         findings.extend(_above_bound(probe))
-    return (*findings, *map(breach_finding, breaches))
+    unfinished = (doubt for probe in result.probes for doubt in late(result, probe))
+    return (*findings, *doubt_findings(unfinished), *map(breach_finding, breaches))
 
 
 def non_finite_finding(ids: Sequence[int], consequence: str) -> Finding:

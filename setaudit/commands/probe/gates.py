@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from setaudit import progress
 from setaudit.commands.gates import Figure, Tracked, fails, judge, limits_by_metric, unmeasured
 from setaudit.commands.probe.options import ProbeOptions
 from setaudit.commands.probe.result import Probe, ProbeResult
@@ -21,11 +22,23 @@ def gates_of(result: ProbeResult, options: ProbeOptions) -> tuple[Gate, ...]:
 
 def tracked(result: ProbeResult) -> Iterator[Tracked]:
     """The largest ratios, and what has no ratio."""
-    yield Tracked("sets with non-finite output", Figure(value=len(result.non_finite)), "count")
+    yield Tracked(
+        "sets with non-finite output", Figure(value=len(result.non_finite), doubts=late(result)), "count"
+    )
     for probe in result.probes:
-        yield Tracked(f"{probe.metric} largest ratio", Figure(value=probe.max_ratio))
-        conflicts = Figure(value=probe.zero_distance_conflicts)
+        doubts = late(result, probe)
+        yield Tracked(f"{probe.metric} largest ratio", Figure(value=probe.max_ratio, doubts=doubts))
+        conflicts = Figure(value=probe.zero_distance_conflicts, doubts=doubts)
         yield Tracked(f"{probe.metric} conflicts at distance 0", conflicts, "count")
+
+
+def late(result: ProbeResult, probe: Probe | None = None) -> tuple[Doubt, ...]:
+    """What the time limit left undone, of the sets and of one metric's pairs."""
+    if result.reached_sets:
+        return (progress.unfinished(f"after {result.reached_sets:,} of {result.data[0].sets:,} sets"),)
+    if probe and not probe.finished:
+        return (progress.unfinished(f"after {probe.solved:,} of {probe.pairs:,} {probe.metric} pairs"),)
+    return ()
 
 
 def _figure(result: ProbeResult, probe: Probe, limit: float) -> Figure:
@@ -37,18 +50,25 @@ def _figure(result: ProbeResult, probe: Probe, limit: float) -> Figure:
         breach = f"The ratio is infinite for {conflicts} at {probe.metric} distance 0."
         return Figure(value=probe.max_ratio, breach=breach)
     left_out = f"It leaves out {counted(probe.unequal_pairs, 'pair')} of unequal size."
+    ceiling = probe.max_ratio_ceiling
+    is_open = not probe.finished and (ceiling is None or ceiling > limit)
     return Figure(
         what=f"the largest observed {probe.metric} ratio",
         value=probe.max_ratio,
         conditions=(left_out,) if probe.unequal_pairs else (),
-        doubts=tuple(_doubts(probe, limit, random=fails(result, "repeatable"))),
-        missing=f"No pair of sets has a {probe.metric} ratio.",
+        doubts=(
+            *late(result, probe if is_open else None),
+            *_doubts(probe, limit, fails(result, "repeatable")),
+        ),
+        missing=f"No pair of sets has a {probe.metric} ratio."
+        if probe.finished
+        else str(late(result, probe)[0]),
     )
 
 
 def _doubts(probe: Probe, limit: float, random: bool) -> Iterator[Doubt]:
     """The allowance for rounding is measured, so for a `random` model it holds the randomness too."""
-    if probe.max_ratio_ceiling is None or probe.max_ratio_ceiling > limit:
+    if probe.finished and (probe.max_ratio_ceiling is None or probe.max_ratio_ceiling > limit):
         text = "But some distances are only upper bounds, and the true ratio may be above it."
         yield Doubt(subject="distance", text=text, withholds="pass")
     if probe.rounding_ratio is not None and probe.rounding_ratio > limit:
@@ -61,9 +81,3 @@ def _doubts(probe: Probe, limit: float, random: bool) -> Iterator[Doubt]:
         text = f"But the runtime's rounding may explain all that is above {lower(probe.max_ratio_floor)}."
         remedy = "Leave a margin in --max-ratio, or export the model in higher precision."
         yield Doubt(subject="rounding", text=text, remedy=remedy, withholds="fail")
-
-
-def ratio_gates(probes, non_finite, limits):  # TEMPORARY
-    result = ProbeResult(probes=tuple(probes), non_finite=(0,) * non_finite)
-    given = tuple(f"{metric}={limit}" for metric, limit in limits.items())
-    return gates_of(result, ProbeOptions(metric=tuple(limits), max_ratio=given))

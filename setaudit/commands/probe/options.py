@@ -21,6 +21,14 @@ class ProbeOptions(TimeOptions, EngineOptions, DataOptions, DomainOptions, Model
         metavar="K",
         minimum=1,
     )
+    pairs: int | str | None = option(
+        None,
+        "Estimate the spread of the ratios from N pairs; the largest stay exact. "
+        "'auto' does so if all pairs are slow. Default: all, and auto in an audit.",
+        metavar="N|all|auto",
+        choices=("all", "auto"),
+        minimum=1,
+    )
     at: str = option(
         "output",
         "'pool' compares the latent sets that enter the pool with the pool's output.",

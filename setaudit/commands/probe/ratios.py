@@ -6,36 +6,42 @@ from dataclasses import replace
 import numpy as np
 
 from setaudit.arrays import Floats, Ints
-from setaudit.commands.probe.pairs import MeasuredPairs, Observed, quotients, reach
+from setaudit.commands.probe.pairs import LISTED, MeasuredPairs, Observed, classify, quotients, reach
 from setaudit.commands.probe.result import Probe, ProbedPair, Quantile, Suggestion
 from setaudit.distances.metric import SET_DISTANCES, Metric
 from setaudit.distances.top import Pairs
 
-LISTED = 10
-"""Worst pairs and conflicts in a result, unless `--top` says otherwise."""
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 _TIE = 1 + 1e-12
 
 
 def summarise(metric: str, measured: MeasuredPairs, observed: Observed, top: int | None) -> Probe:
-    """The largest ratios, and unless only the `top` ones were looked for, the spread of all."""
+    """The largest ratios, and unless only the `top` ones were looked for, their spread."""
     pairs, count, ids = measured.pairs, top or LISTED, observed.sets.ids
     rated, conflicts = pairs.take(measured.rated), pairs.take(measured.conflict)
+    ceilings = quotients(rated.output_distance, rated.lower)
     probe = Probe(
         metric=metric,
         pairs=measured.covered,
         solved=measured.solved,
+        finished=not measured.open_ceiling,
         unequal_pairs=len(ids) * (len(ids) - 1) // 2 - measured.covered,
         exact=bool(pairs.exact.all()),
         max_ratio=_largest(rated.ratio),
         max_ratio_floor=_floor(rated, observed, metric),
-        max_ratio_ceiling=_largest(quotients(rated.output_distance, rated.lower)),
+        max_ratio_ceiling=_largest(np.append(ceilings, measured.open_ceiling)) if len(ceilings) else None,
         zero_distance_conflicts=measured.conflict_count,
         conflicts=_listed(conflicts, conflicts.output_distance, count, ids),
         rounding_ratio=_rounding_ratio(measured),
         worst=_listed(rated, rated.ratio, count, ids),
     )
-    return probe if top else _with_spread(probe, pairs, rated, ids)
+    if top or (spread := measured.spread) is None:
+        return probe
+    if len(spread.i) == probe.pairs:
+        duplicates = probe.pairs - len(rated.i) - probe.zero_distance_conflicts
+        return _with_spread(replace(probe, duplicates=duplicates), pairs, rated, ids)
+    rated = spread.take(classify(observed, spread, metric)[0])
+    return _with_spread(replace(probe, sampled_pairs=len(spread.i)), spread, rated, ids)
 
 
 def pearson(x: Floats, y: Floats) -> float | None:
@@ -48,7 +54,6 @@ def pearson(x: Floats, y: Floats) -> float | None:
 def _with_spread(probe: Probe, pairs: Pairs, rated: Pairs, ids: Ints) -> Probe:
     probe = replace(
         probe,
-        duplicates=probe.pairs - len(rated.i) - probe.zero_distance_conflicts,
         pearson=pearson(pairs.distance, pairs.output_distance),
         distances=pairs.distance,
         output_distances=pairs.output_distance,
@@ -66,8 +71,8 @@ def _with_spread(probe: Probe, pairs: Pairs, rated: Pairs, ids: Ints) -> Probe:
 
 
 def _floor(rated: Pairs, observed: Observed, metric: str) -> float | None:
-    casts = reach(observed.sets, observed.casts, metric)
-    changes = rated.output_distance - observed.allowance[rated.i] - observed.allowance[rated.j]
+    casts, slack = reach(observed.sets, observed.casts, metric), observed.slack(metric)
+    changes = rated.output_distance - slack[rated.i] - slack[rated.j]
     return _largest(quotients(changes, rated.distance + casts[rated.i] + casts[rated.j]))
 
 
@@ -77,7 +82,9 @@ def _rounding_ratio(measured: MeasuredPairs) -> float | None:
 
 def _listed(pairs: Pairs, scores: Floats, count: int, ids: Ints) -> tuple[ProbedPair, ...]:
     """The pairs with the highest scores, highest first."""
-    return tuple(_pair(pairs, int(at), ids) for at in np.argsort(-scores, kind="stable")[:count])
+    least = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
+    high = np.flatnonzero(scores >= least)
+    return tuple(_pair(pairs, int(at), ids) for at in high[np.argsort(-scores[high], kind="stable")[:count]])
 
 
 def _pair(pairs: Pairs, at: int, ids: Ints) -> ProbedPair:
@@ -104,12 +111,11 @@ def _finite(value: float) -> float | None:
 
 def neighbour_hits(pairs: Pairs, labels: Ints) -> Floats:
     """For each set that is in a pair, the share of its nearest other sets that have its label."""
-    own, other = np.concatenate([pairs.i, pairs.j]), np.concatenate([pairs.j, pairs.i])
-    distances = np.tile(pairs.distance, 2)
     least = np.full(len(labels), np.inf)
-    np.minimum.at(least, own, distances)
-    nearest = distances <= least[own] * _TIE
-    own, other = own[nearest], other[nearest]
+    for ends in (pairs.i, pairs.j):
+        np.minimum.at(least, ends, pairs.distance)
+    first, second = (pairs.distance <= least[ends] * _TIE for ends in (pairs.i, pairs.j))
+    own, other = np.append(pairs.i[first], pairs.j[second]), np.append(pairs.j[first], pairs.i[second])
     ties = np.bincount(own, minlength=len(labels))
     alike = np.bincount(own, weights=labels[own] == labels[other], minlength=len(labels))
     return alike[ties > 0] / ties[ties > 0]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from setaudit.commands.pacing import sample
 from setaudit.commands.probe.coverage import covers, fitted_domain
 from setaudit.commands.probe.options import ProbeOptions
-from setaudit.commands.probe.pairs import Observed, chosen_pool, observe
-from setaudit.commands.probe.ratios import LISTED
+from setaudit.commands.probe.pairs import LISTED, Observed, chosen_pool, observe, pair_count
 from setaudit.commands.probe.result import Probe, ProbedPair
 from setaudit.commands.recheck import Recheck, differs, fields, outcome, unproved, unstated
 from setaudit.commands.session import Session
@@ -34,7 +34,8 @@ def recheck_probe(session: Session, report: Mapping[str, Any], sets: SetCollecti
     probes = [restored(Probe, stored) for stored in report["probes"]]
     domain, _ = fitted_domain(session.domain(options, sets), [sets])
     pool = chosen_pool(session.model, options)
-    observed = observe(session.model, session.model.hold(sets), pool)
+    reached = sample(session.model.hold(sets), report.get("reached_sets"), options.seed)
+    observed = observe(session.model, reached, pool)
     bounds = covers(session, domain, [sets], options.metric, pool)
 
     checks = [outcome("probe", _run_faults(report, observed, options), "It covers what the settings say.")]
@@ -67,15 +68,12 @@ def _run_faults(report: Mapping[str, Any], observed: Observed, options: ProbeOpt
 
 def _summary_faults(probe: Probe, observed: Observed, listed: int) -> Iterator[str]:
     """Whether the summary agrees with the pairs that are listed."""
-    sizes = observed.sets.sizes
-    groups = (
-        np.unique(sizes, return_counts=True)[1] if probe.metric in RIGID_METRICS else np.array([len(sizes)])
-    )
-    yield differs("The number of pairs", probe.pairs, int((groups * (groups - 1) // 2).sum()))
+    yield differs("The number of pairs", probe.pairs, pair_count(observed.sets, probe.metric))
     ratios = [math.inf if pair.ratio is None else pair.ratio for pair in probe.worst]
     yield differs("The largest ratio", probe.max_ratio, max(ratios, default=None))
-    if probe.exact:
+    if probe.exact and probe.finished:
         yield differs("The ceiling of the largest ratio", probe.max_ratio_ceiling, probe.max_ratio)
+    if probe.exact:
         yield differs("The ceiling of the least ratio", probe.min_ratio_ceiling, probe.min_ratio)
     if (probe.max_ratio_floor or 0.0) > (probe.max_ratio or 0.0):
         yield "The floor of the largest ratio is above it."
@@ -101,8 +99,11 @@ def _replay(pair: ProbedPair, metric: str, observed: Observed) -> str:
     if metric in RIGID_METRICS and len(x) != len(y):
         return f"The report lists {name}, which differ in size."
     distance = set_distance(x, y, metric)
-    change = float(np.linalg.norm(np.subtract(*observed.outputs[positions])))
-    rounding = float(observed.allowance[positions].sum())
+    if outputs := observed.output_sets:
+        change = set_distance(outputs[positions[0]], outputs[positions[1]], metric).value
+    else:
+        change = float(np.linalg.norm(np.subtract(*observed.outputs[positions])))
+    rounding = float(observed.slack(metric)[positions].sum())
     if pair.distance == 0 and change <= rounding:
         return f"The outputs of {name} differ by rounding only."
     ratio = pair.output_distance / pair.distance if pair.distance else None

@@ -36,6 +36,11 @@ class Probe:
     """The pairs that the figures cover, those at distance 0 included."""
     solved: int
     """The pairs whose distance was computed. `--top` rules out the others by lower bounds."""
+    sampled_pairs: int | None = None
+    """If not all pairs were solved: the random ones from which the least ratio, the quantiles and the
+    correlation are estimated."""
+    finished: bool = True
+    """If not, the time limit left pairs open, whose ratios are at most `max_ratio_ceiling`."""
     unequal_pairs: int = 0
     """Pairs left out because a rigid metric needs equal sizes."""
     exact: bool = True
@@ -45,9 +50,9 @@ class Probe:
     max_ratio_floor: float | None = None
     """The largest ratio that is left when the rounding of inputs and outputs is allowed for."""
     max_ratio_ceiling: float | None = None
-    """No pair has a larger ratio. It differs from `max_ratio` only if distances are inexact."""
+    """No pair has a larger ratio. It differs from `max_ratio` only if distances are inexact or open."""
     min_ratio: float | None = None
-    """No pair has a smaller ratio."""
+    """No pair has a smaller ratio, unless the pairs were sampled."""
     min_ratio_ceiling: float | None = None
     """Some pair has at most this ratio. It differs from `min_ratio` only if distances are inexact."""
     quantiles: tuple[Quantile, ...] = ()
@@ -99,5 +104,7 @@ class ProbeResult(Result):
     top: int | None = None
     non_finite: tuple[int, ...] = ()
     """The sets, as stored in the data, whose output is NaN or infinite. They are in no pair."""
+    reached_sets: int | None = None
+    """If there was no time to run the model on all sets: the size of the sample that the figures cover."""
     suggestion: Suggestion | None = None
     notes: tuple[str, ...] = ()

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.gates import limits_by_metric
+from setaudit.commands.pacing import within_reach
 from setaudit.commands.probe.coverage import (
     Cover,
     check_within,
@@ -25,9 +27,9 @@ from setaudit.commands.probe.pairs import (
     MeasuredPairs,
     Observed,
     chosen_pool,
-    measure_all,
-    measure_top,
+    measure,
     observe,
+    pairs_to_sample,
 )
 from setaudit.commands.probe.ratios import neighbour_hits, suggest, summarise
 from setaudit.commands.probe.result import Probe, ProbeResult
@@ -36,6 +38,10 @@ from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
 from setaudit.options.common import RIGID_METRICS, timed
+
+_MODEL_SHARE = 0.15
+"""Of a time limit, for the model's own run. Measuring its rounding takes about twice as long again."""
+_AS_SETS = "The output has a value for each element, so two outputs are compared as sets, by the same metric."
 
 
 @timed
@@ -55,22 +61,29 @@ def probe(model: ModelSource, data: DataSource, **options: Any) -> ProbeResult:
 
 def run_probe(session: Session, data: DataSource, options: ProbeOptions) -> ProbeResult:
     """`probe` on a session's model."""
-    limits_by_metric("max-ratio", options.max_ratio, options.metric)
-    sets = session.sets(data, options, DEFAULT_SAMPLE)
-    _check_pairs(sets, options.metric)
-    domain, breaches = fitted_domain(session.domain(options, sets), [sets])
+    gated = limits_by_metric("max-ratio", options.max_ratio, options.metric)
+    selected = session.sets(data, options, DEFAULT_SAMPLE)
+    per_element = session.model.per == "element" and options.at != "pool"
+    _check_pairs(selected, options.metric, per_element)
+    pairs_to_sample(selected, options, per_element)
+    domain, breaches = fitted_domain(session.domain(options, selected), [selected])
     model = session.model
     pool = chosen_pool(model, options)
-    bounds = covers(session, domain, [sets], options.metric, pool)
-    observed = observe(model, model.hold(sets), pool)
-    measured = _measure(observed, options)
+    run = model.run_elements if model.per == "element" else model.run
+    sets = within_reach(model.hold(selected), run, _MODEL_SHARE, options.seed)
+    observed = observe(model, sets, pool)
+    with progress.time_share(0.2):
+        bounds = covers(session, domain, [selected], options.metric, pool)
+    with progress.time_share(0.95):
+        measured = measure(observed, options, gated)
     for metric, found in measured.items():
         if (upper := bounds[metric].upper) is not None:
             casts = np.zeros(len(sets)) if pool else input_casts(model, observed.sets, domain.box, metric)
             check_within(upper, metric, observed, found.pairs, casts)
 
     labels = observed.sets.labels if pool is None and options.top is None else None
-    if labels is not None and not 1 < len(np.unique(labels)) < len(labels):
+    whole = all(one.spread is one.pairs and not one.open_ceiling for one in measured.values())
+    if labels is not None and not (whole and 1 < len(np.unique(labels)) < len(labels)):
         labels = None
     hits = {} if labels is None else {m: neighbour_hits(one.pairs, labels) for m, one in measured.items()}
     probes = tuple(
@@ -82,15 +95,21 @@ def run_probe(session: Session, data: DataSource, options: ProbeOptions) -> Prob
         pool=None if pool is None else pool.node.name,
         top=options.top,
         non_finite=tuple(observed.non_finite.tolist()),
+        reached_sets=len(sets) if len(sets) < len(selected) else None,
         suggestion=None if labels is None else suggest(hits, labels),
-        notes=_context_notes(session, sets),
-        **session.header(options, sets),
+        notes=(*_context_notes(session, selected), *[_AS_SETS] * per_element),
+        **session.header(options, selected),
     )
     return replace(result, gates=gates_of(result, options), findings=probe_findings(result, breaches))
 
 
-def _check_pairs(sets: SetCollection, metrics: Sequence[str]) -> None:
+def _check_pairs(sets: SetCollection, metrics: Sequence[str], per_element: bool) -> None:
     name = sets.origin.path or "data"
+    if per_element and (rigid := [one for one in metrics if one in RIGID_METRICS]):
+        raise InputError(
+            f"Outputs for each element are compared as sets, and {rigid[0]} would turn them as if they were "
+            "coordinates. Use --metric emd, hausdorff or matching, or name a pooled output with --output."
+        )
     if len(sets) < 2:
         raise InputError(f"{name}: probe compares pairs, and there is only one set. Give it two or more.")
     if set(metrics) <= set(RIGID_METRICS) and len(np.unique(sets.sizes)) == len(sets):
@@ -98,19 +117,6 @@ def _check_pairs(sets: SetCollection, metrics: Sequence[str]) -> None:
             f"{name}: {metrics[0]} compares sets of equal size, and no two have the same. "
             f"Subsample them with --points {sets.sizes.min()}, or use --metric emd."
         )
-
-
-def _measure(observed: Observed, options: ProbeOptions) -> dict[str, MeasuredPairs]:
-    """Rigid metrics are never pruned: a gate needs the lower bound of every inexact distance."""
-    if len(observed.sets) < 2:
-        return {}
-    measured = {
-        metric: measure_top(observed, metric, options.top, options)
-        for metric in options.metric
-        if options.top and metric not in RIGID_METRICS
-    }
-    rest = [metric for metric in options.metric if metric not in measured]
-    return measured | measure_all(observed, rest, options) if rest else measured
 
 
 def _probe(

@@ -32,12 +32,12 @@ def section(result: ProbeResult) -> list[Block]:
     remarks = [*result.notes, *_remarks(result.probes)]
     if remarks:
         blocks.append(Bullets(remarks))
-    blocks.extend(_scatter(probe, moved) for probe in result.probes if probe.pairs)
+    blocks.extend(_scatter(probe, moved) for probe in result.probes if probe.solved)
     return [*blocks, *_pairs(result), *_neighbours(result), *_details(result)]
 
 
 def _evidence(probes: Sequence[Probe]) -> Evidence:
-    return "observed" if all(probe.exact for probe in probes) else "estimated"
+    return "observed" if all(probe.exact and probe.sampled_pairs is None for probe in probes) else "estimated"
 
 
 def _summary(result: ProbeResult) -> Table:
@@ -46,7 +46,8 @@ def _summary(result: ProbeResult) -> Table:
         return Table(
             ["metric", "pairs", "solved", largest, bound],
             [[p.metric, f"{p.pairs:,}", f"{p.solved:,}", _largest(p), upper(p.upper)] for p in result.probes],
-            "The pairs that were not solved are proved to have smaller ratios.",
+            "The pairs that were not solved are proved to have smaller ratios."
+            * all(probe.finished for probe in result.probes),
         )
     typical = [Column(title, _evidence(result.probes)) for title in ("min", "median", "Pearson r")]
     rows = [
@@ -88,11 +89,19 @@ def _remarks_on(probe: Probe) -> Iterator[str]:
         yield f"the bound assumes: {assumption}"
     if probe.zero_distance_conflicts and probe.max_ratio is not None:
         yield f"among sets at a positive distance the largest ratio is {number(probe.max_ratio)}."
+    if not probe.finished:
+        largest = _bracket(probe.max_ratio or 0, probe.max_ratio_ceiling)
+        yield f"pairs are left open, so the largest ratio is {largest}."
+    elif probe.sampled_pairs is not None:
+        yield (
+            f"the largest ratios are exact, and the rest is estimated from {probe.sampled_pairs:,} random "
+            "pairs. --pairs all solves every pair, and finds nearest neighbours."
+        )
     if probe.duplicates:
         yield f"no ratio for {counted(probe.duplicates, 'pair')} equal in set and output, up to rounding."
     if probe.unequal_pairs:
         yield f"compared within each size, which leaves out {counted(probe.unequal_pairs, 'pair')}."
-    if not probe.exact and probe.max_ratio is not None:
+    if not probe.exact and probe.finished and probe.max_ratio is not None:
         largest = _bracket(probe.max_ratio, probe.max_ratio_ceiling)
         least = _bracket(probe.min_ratio, probe.min_ratio_ceiling)
         also = "" if probe.min_ratio is None else f", and the least {least}"
@@ -105,10 +114,14 @@ def _bracket(low: float | None, high: float | None) -> str:
 
 def _scatter(probe: Probe, moved: str) -> Scatter:
     evidence, series = _evidence([probe]), []
-    if probe.distances is not None and probe.output_distances is not None:
+    if probe.distances is not None and probe.output_distances is not None and len(probe.distances):
         count = len(probe.distances)
         drawn = np.random.default_rng(0).choice(count, min(count, _PLOTTED), replace=False)
-        label = counted(count, "pair") if count <= _PLOTTED else f"{_PLOTTED:,} of {count:,} pairs"
+        label = (
+            counted(count, "pair")
+            if len(drawn) == probe.pairs
+            else f"{len(drawn):,} of {probe.pairs:,} pairs"
+        )
         series.append(
             Series(label, probe.distances[drawn].tolist(), probe.output_distances[drawn].tolist(), evidence)
         )

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from setaudit.commands.pacing import doubt_findings
 from setaudit.commands.probe.findings import breach_finding, non_finite_finding
+from setaudit.commands.shift.gates import late
 from setaudit.commands.shift.result import Group, ShiftResult
 from setaudit.figures import counted, number, percent
 from setaudit.report.results import Finding
@@ -18,10 +20,7 @@ def shift_findings(result: ShiftResult, breaches: Sequence[str]) -> tuple[Findin
         for group in (result.source, *result.targets)
         if group.non_finite
     ]
-    guesses = [
-        Finding(severity="warning", evidence="observed", text=one.text, advice=one.remedy)
-        for one in result.doubts
-    ]
+    guesses = doubt_findings([*result.doubts, *(doubt for shift in result.shifts for doubt in late(shift))])
     return (*broken, *guesses, *_accuracy(result), *_distance(result), *map(breach_finding, breaches))
 
 

@@ -1,7 +1,9 @@
 """Judges a shift against `--max-shift` and `--max-accuracy-drop`, and names what a baseline compares."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from setaudit import progress
 from setaudit.commands.gates import Figure, Tracked, judge, limits_by_metric, unmeasured
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import Shift, ShiftResult
@@ -36,8 +38,17 @@ def tracked(result: ShiftResult) -> Iterator[Tracked]:
     for shift in result.shifts:
         accuracy = Figure(value=shift.accuracy, doubts=result.doubts, uses_labels=True)
         yield Tracked(f"accuracy on {shift.target}", accuracy, "rate", higher_is_worse=False)
-        distance = Figure(value=shift.wasserstein, uses_output=False)
+        distance = Figure(value=shift.wasserstein, doubts=late(shift), uses_output=False)
         yield Tracked(f"{shift.metric} distance to {shift.target}", distance)
+
+
+def late(shift: Shift) -> tuple[Doubt, ...]:
+    """The distance between samples decides nothing about that between all the sets."""
+    if shift.reached_sets is None:
+        return ()
+    ours, theirs = shift.reached_sets
+    done = progress.unfinished(f"after comparing {ours:,} sets with {theirs:,} of {shift.target}")
+    return (replace(done, withholds="both"),)
 
 
 def _name(result: ShiftResult, flag: str, metric: str | None, target: str) -> str:
@@ -53,8 +64,11 @@ def _name(result: ShiftResult, flag: str, metric: str | None, target: str) -> st
 def _distance(shift: Shift, limit: float) -> Figure:
     """An inexact distance passes on its upper bound and fails on its lower one."""
     what = f"the {shift.metric} Wasserstein distance to {shift.target}"
-    if shift.exact:
-        return Figure(what=what, value=shift.wasserstein, uses_output=False)
+    if shift.exact or shift.reached_sets:
+        missing = " ".join(map(str, late(shift)))
+        return Figure(
+            what=what, value=shift.wasserstein, doubts=late(shift), missing=missing, uses_output=False
+        )
     if shift.lower > limit:
         return Figure(what=f"a lower bound on {what}", value=shift.lower, uses_output=False)
     text = f"But the distance lies between {lower(shift.lower)} and {upper(shift.wasserstein)}."

@@ -1,21 +1,28 @@
 """Forms the source and the targets, and measures the 1-Wasserstein distance between them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.data.collection import SetCollection
 from setaudit.data.reading import listing
-from setaudit.distances.engine import pairwise
+from setaudit.distances.engine import SMALLER, forecast, pairwise, table_bytes
 from setaudit.distances.single import Distance, DistanceTable
+from setaudit.distances.threads import in_time
 from setaudit.distances.transport import transport_cost
 from setaudit.errors import InputError
 from setaudit.figures import counted
 from setaudit.options.common import RIGID_METRICS
 
 MAX_GROUPS = 100
+_TRANSPORT_BYTES = {True: 2, False: 50}
+"""For each entry of a table, by whether it is square: an assignment needs far less than the simplex."""
+_QUICK_TABLE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,24 +130,60 @@ def check_sizes(parts: Sequence[Part], metrics: Sequence[str]) -> None:
         )
 
 
+def foresee(parts: Sequence[Part], metrics: Sequence[str], options: ShiftOptions) -> None:
+    """Refuse a job that does not fit in memory, and announce one that is long."""
+    source = parts[0].sets
+    pairs = [(source, part.sets) for part in parts[1:]] + ([_halves(source, 0)] if len(source) > 1 else [])
+    forecasts = [forecast(a, b, metrics, options) for a, b in pairs]
+    progress.expect("Distances", sum(one.seconds for one in forecasts), SMALLER)
+    for (a, b), one in zip(pairs, forecasts, strict=True):
+        one.accept(len(a) * len(b) * (table_bytes(metrics) + _TRANSPORT_BYTES[len(a) == len(b)]))
+
+
+@dataclass(frozen=True)
+class Wasserstein(Distance):
+    """The distance between two collections, in which each set weighs the same."""
+
+    reached: tuple[int, int] | None = None
+    """If time ran out: how many random sets of each it is between. With none, the value is NaN."""
+    error: float = 0.0
+    """Roughly its standard error over fresh samples."""
+
+
 def wasserstein(
     a: SetCollection, b: SetCollection, metrics: Sequence[str], options: ShiftOptions
-) -> dict[str, Distance]:
-    """Each set weighs the same within its collection."""
-    return {metric: _transport(table) for metric, table in pairwise(a, b, metrics, options).items()}
+) -> dict[str, Wasserstein]:
+    """The distance under each ground metric."""
+    with progress.time_share(0.8):
+        tables = pairwise(a, b, metrics, options, options.seed)
+    return {metric: _transport(table) for metric, table in tables.items()}
 
 
 def noise_floor(source: SetCollection, metrics: Sequence[str], options: ShiftOptions) -> dict[str, float]:
-    """The distance between two seeded halves of the source; nothing for a single set."""
-    if len(source) < 2:
+    """The distance between two seeded halves of the source; nothing for a single set, or without the time."""
+    if len(source) < 2 or not progress.time_left():
         return {}
-    order = np.random.default_rng(options.seed).permutation(len(source))
-    first, second = (source.take(np.sort(half)) for half in np.array_split(order, 2))
-    return {metric: found.value for metric, found in wasserstein(first, second, metrics, options).items()}
+    found = wasserstein(*_halves(source, options.seed), metrics, options)
+    return {metric: one.value for metric, one in found.items() if one.reached is None}
 
 
-def _transport(table: DistanceTable) -> Distance:
+def _halves(source: SetCollection, seed: int) -> tuple[SetCollection, SetCollection]:
+    first, second = np.array_split(np.random.default_rng(seed).permutation(len(source)), 2)
+    return source.take(np.sort(first)), source.take(np.sort(second))
+
+
+def _transport(table: DistanceTable) -> Wasserstein:
     """The cost rises with every entry, so bounds on the entries give bounds on it."""
-    value = transport_cost(table.value)
-    lower = value if table.exact.all() else min(transport_cost(table.lower), value)
-    return Distance(value, lower, lower == value)
+    costs, lowers, reached = table.value, table.lower, None
+    if (finished := table.finished) is not None:
+        fullest = finished.sum(axis=1)
+        least = max(np.unique(fullest), key=lambda count: count * np.count_nonzero(fullest >= count))
+        rows = fullest >= max(least, 1)
+        block = np.ix_(rows, finished[rows].all(axis=0) & rows.any())
+        costs, lowers, reached = costs[block], lowers[block], costs[block].shape
+    solve = partial(transport_cost, costs)
+    if not costs.size or (value := solve() if costs.size < _QUICK_TABLE else in_time(solve)) is None:
+        return Wasserstein(math.nan, 0.0, False, (0, 0))
+    lower = 0.0 if reached else value if table.exact.all() else min(transport_cost(lowers), value)
+    error = math.sqrt(sum(costs.min(axis=axis).var() / costs.shape[1 - axis] for axis in (0, 1)))
+    return Wasserstein(value, lower, lower == value and not reached, reached, error)

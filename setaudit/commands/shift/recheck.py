@@ -50,7 +50,8 @@ def _faults(stated: ShiftResult, found: ShiftResult) -> Iterator[str]:
     for shift, same, (metric, target) in zip(stated.shifts, found.shifts, rows, strict=True):
         if (shift.metric, shift.metric, shift.target) != (metric, same.metric, target.name):
             yield "The rows are not those of the metrics and targets."
-        if shift.lower > shift.wasserstein or shift.exact != (shift.lower == shift.wasserstein):
+        is_exact = shift.lower == shift.wasserstein and not shift.reached_sets
+        if shift.lower > shift.wasserstein or shift.exact != is_exact:
             yield f"The distance to {shift.target} contradicts its lower bound."
         yield differs(f"The accuracy on {shift.target}", shift.accuracy, same.accuracy)
         yield differs(f"The drop on {shift.target}", shift.accuracy_drop, same.accuracy_drop, 1e-12)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from setaudit.doubts import Doubt
-from setaudit.report.results import Result
+from setaudit.report.results import Result, unreported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,10 @@ class Shift:
     lower: float
     """A proved lower bound on the distance; equal to it when `exact`."""
     exact: bool
-    """If not, `wasserstein` is an upper bound."""
+    """If not, `wasserstein` is an upper bound, or with `reached_sets` an estimate."""
+    reached_sets: tuple[int, int] | None = None
+    """If the time limit cut it short: how many random sets of the source and the target it is between."""
+    standard_error: float = unreported(0.0)
     accuracy: float | None = None
     accuracy_drop: float | None = None
     """The source's accuracy minus the target's."""
@@ -80,5 +83,7 @@ class ShiftResult(Result):
     probability: str | None = None
     """For a binary classifier: how the probability of class 1 is read from the output."""
     notes: tuple[str, ...] = ()
+    reached_sets: int | None = None
+    """If there was no time to run the model on all sets: the most of each group that the accuracies cover."""
     doubts: tuple[Doubt, ...] = ()
     """Guesses about the output and the labels, on which every accuracy rests."""

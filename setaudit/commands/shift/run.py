@@ -8,25 +8,37 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.commands.gates import limits_by_metric
+from setaudit.commands.pacing import within_reach
+from setaudit.commands.perturb.plan import turns
 from setaudit.commands.probe.coverage import Cover, covers, fitted_domain, varying_context
 from setaudit.commands.probe.ratios import pearson
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.commands.shift.findings import shift_findings
 from setaudit.commands.shift.gates import gates_of
-from setaudit.commands.shift.groups import arrange, check_sizes, noise_floor, wasserstein
+from setaudit.commands.shift.groups import (
+    Wasserstein,
+    arrange,
+    check_sizes,
+    foresee,
+    noise_floor,
+    wasserstein,
+)
 from setaudit.commands.shift.options import ShiftOptions
 from setaudit.commands.shift.result import GroundMetric, Group, Shift, ShiftResult
 from setaudit.commands.shift.scores import Scores, error_bound, score
 from setaudit.data.collection import SetCollection
 from setaudit.data.columns import aligned
 from setaudit.distances.metric import Metric
-from setaudit.distances.single import Distance
 from setaudit.options.build import build_options
 from setaudit.options.common import SET_METRICS, timed
 
 if TYPE_CHECKING:
     from setaudit.model.runtime.model import Model
+
+_MODEL_SHARE = 0.5
+"""Of a time limit, for the accuracies."""
 
 
 @timed
@@ -63,13 +75,23 @@ def measure_shift(
     limits_by_metric("max-shift", options.max_shift, metrics)
     check_sizes(parts, metrics)
 
-    scores = score(model, parts, options.task)
+    if known is None:
+        foresee(parts, metrics, options)
+    largest = max((part.sets for part in parts), key=len)
+    share = _MODEL_SHARE * len(largest) / sum(len(part.sets) for part in parts)
+    count = known.reached_sets if known else len(within_reach(largest, model.run, share, options.seed))
+    scores = score(model, parts, options.task, count, options.seed)
     cells = [(metric, at) for metric in metrics for at in range(1, len(parts))]
     if known is None:
-        found = [wasserstein(parts[0].sets, part.sets, metrics, options) for part in parts[1:]]
+        found = []
+        for part, share in turns(parts[1:]):
+            with progress.time_share(share):
+                found.append(wasserstein(parts[0].sets, part.sets, metrics, options))
         distances = [found[at - 1][metric] for metric, at in cells]
     else:
-        distances = [Distance(one.wasserstein, one.lower, one.exact) for one in known.shifts]
+        distances = [
+            Wasserstein(one.wasserstein, one.lower, one.exact, one.reached_sets) for one in known.shifts
+        ]
     floors = {} if known else noise_floor(parts[0].sets, metrics, options)
     shifts = tuple(
         _shift(metric, scores.groups[at], distance, scores, bounds[metric])
@@ -82,6 +104,7 @@ def measure_shift(
         shifts=shifts,
         probability=scores.probability.description if scores.probability else None,
         notes=scores.notes,
+        reached_sets=count if count != len(largest) else None,
         doubts=scores.doubts,
         **session.header(options, *loaded),
     )
@@ -107,11 +130,11 @@ def _default_metric(model: Model, bounds: Mapping[str, Cover]) -> str:
     return next((metric for metric in (own, *SET_METRICS) if bounds[metric].upper is not None), own)
 
 
-def _shift(metric: str, target: Group, distance: Distance, scores: Scores, bound: Cover) -> Shift:
+def _shift(metric: str, target: Group, distance: Wasserstein, scores: Scores, bound: Cover) -> Shift:
     source, drop, terms = scores.groups[0], None, None
     if source.accuracy is not None and target.accuracy is not None:
         drop = round(source.accuracy - target.accuracy, 12)  # So that 0.8 - 0.7 is not above a limit of 0.1.
-    if scores.probability and bound.upper is not None:
+    if scores.probability and bound.upper is not None and not distance.reached:
         terms = error_bound(scores.probability.slope * bound.upper, distance.value, source, target)
     return Shift(
         metric=metric,
@@ -119,6 +142,8 @@ def _shift(metric: str, target: Group, distance: Distance, scores: Scores, bound
         wasserstein=distance.value,
         lower=distance.lower,
         exact=distance.exact,
+        reached_sets=distance.reached,
+        standard_error=distance.error,
         accuracy=target.accuracy,
         accuracy_drop=drop,
         error_bound=terms,
@@ -127,6 +152,7 @@ def _shift(metric: str, target: Group, distance: Distance, scores: Scores, bound
 
 def _ground(metric: str, shifts: Sequence[Shift], floor: float | None, bound: Cover) -> GroundMetric:
     labelled = [one for one in shifts if one.metric == metric and one.accuracy_drop is not None]
+    labelled = [] if any(one.reached_sets for one in labelled) else labelled
     distances = np.array([one.wasserstein for one in labelled])
     return GroundMetric(
         metric=metric,

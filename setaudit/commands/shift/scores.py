@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats, Ints
+from setaudit.commands.pacing import sample
 from setaudit.commands.shift.groups import Part
 from setaudit.commands.shift.result import ErrorBound, Group
 from setaudit.doubts import Doubt
@@ -81,8 +83,9 @@ class Scores:
     doubts: tuple[Doubt, ...]
 
 
-def score(model: Model, parts: Sequence[Part], stated_task: str) -> Scores:
-    """Run each set once, with its own context. The first labelled part decides what the output means."""
+def score(model: Model, parts: Sequence[Part], stated_task: str, count: int | None, seed: int) -> Scores:
+    """Run up to `count` sets of each part once. The first labelled part decides what the output means."""
+    whole, parts = parts, [Part(part.name, sample(part.sets, count, seed)) for part in parts]
     outputs = [model.run(part.sets) for part in parts]
     judged = next((at for at, part in enumerate(parts) if part.sets.labels is not None), 0)
     reading = interpret(model, parts[judged].sets, outputs[judged], stated_task)
@@ -95,7 +98,10 @@ def score(model: Model, parts: Sequence[Part], stated_task: str) -> Scores:
     ):
         probability = PROBABILITIES.get((model.output_width, task.squashing))
     groups = tuple(_group(*one, task, probability) for one in zip(parts, outputs, labels, strict=True))
-    return Scores(groups, probability, tuple(dict.fromkeys(notes.values())), reading.doubts)
+    done, total = (sum(len(part.sets) for part in some) for some in (parts, whole))
+    late = replace(progress.unfinished(f"after running {done:,} of {total:,} sets"), withholds="both")
+    doubts = (*reading.doubts, *[late] * (done < total))
+    return Scores(groups, probability, tuple(dict.fromkeys(notes.values())), doubts)
 
 
 def _unusable_labels(part: Part, task: Output, width: int) -> str | None:

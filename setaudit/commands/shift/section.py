@@ -14,7 +14,7 @@ def section(result: ShiftResult) -> list[Block]:
         shifts = [one for one in result.shifts if one.metric == ground.metric]
         blocks += [Heading(f"Wasserstein distance over {ground.metric}"), _table(result, shifts)]
         blocks += _reading(ground, shifts)
-        if result.probability:
+        if result.probability and not any(one.reached_sets for one in shifts):
             blocks += _theorem(result.probability, ground, shifts)
         elif ground.upper is None:
             blocks.append(Text(f"No {ground.metric} bound covers these sets. {ground.reason}", "muted"))
@@ -29,9 +29,8 @@ def _table(result: ShiftResult, shifts: Sequence[Shift]) -> Table:
     columns: list[str | Column] = ["", "sets", "sizes", Column("distance", _evidence(shifts))]
     rows = [[*_described(result.source), "-", percent(result.source.accuracy), "-"]]
     for target, shift in zip(result.targets, shifts, strict=True):
-        distance = (
-            number(shift.wasserstein) if shift.exact else f"{lower(shift.lower)}-{upper(shift.wasserstein)}"
-        )
+        span = f"{lower(shift.lower)}-{upper(shift.wasserstein)}"
+        distance = number(shift.wasserstein) if shift.exact or shift.reached_sets else span
         rows.append([*_described(target), distance, percent(shift.accuracy), percent(shift.accuracy_drop)])
     rows[0][0] += " (source)"
     if any(group.accuracy is not None for group in (result.source, *result.targets)):
@@ -45,7 +44,7 @@ def _described(group: Group) -> list[str]:
 
 
 def _reading(ground: GroundMetric, shifts: Sequence[Shift]) -> Iterator[Block]:
-    labelled = [one for one in shifts if one.accuracy_drop is not None]
+    labelled = [one for one in shifts if one.accuracy_drop is not None and not one.reached_sets]
     remarks = []
     if ground.noise_floor is not None:
         remarks.append(
@@ -56,7 +55,9 @@ def _reading(ground: GroundMetric, shifts: Sequence[Shift]) -> Iterator[Block]:
         remarks.append(
             f"Over {len(labelled)} targets, distance and drop have r = {number(ground.pearson, 2)}."
         )
-    if not all(one.exact for one in shifts):
+    if any(one.reached_sets for one in shifts):
+        remarks.append("Distances between the samples that the time limit allowed tend to be too large.")
+    elif not all(one.exact for one in shifts):
         remarks.append("Some set distances are inexact. The true distance is proved to lie in each range.")
     if remarks:
         yield Bullets(remarks)

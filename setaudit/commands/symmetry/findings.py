@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from setaudit.commands.pacing import doubt_findings
 from setaudit.commands.symmetry.result import BI_LIPSCHITZ_EXPONENT, Invariance, Separation, SymmetryResult
 from setaudit.figures import counted, lower, number, percent
 from setaudit.report.results import Finding
@@ -23,7 +24,7 @@ _ADVICE = {
 
 
 def findings_of(result: SymmetryResult, model: Model) -> tuple[Finding, ...]:
-    found = list(_invariances(result))
+    found = [*_invariances(result), *doubt_findings(result.doubts)]
     if result.separation is not None:
         found += _exponents(result, result.separation, model)
         found += _collisions(result.separation, model)

@@ -24,17 +24,25 @@ def gates_of(result: SymmetryResult, options: SymmetryOptions) -> tuple[Gate, ..
     text = f"The output is not finite on {counted(result.skipped_sets, 'set')}, which went untested."
     skipped = (Doubt(subject="coverage", text=text, withholds="pass"),) if result.skipped_sets else ()
     return tuple(
-        judge(result, name, replace(figure, doubts=figure.doubts + skipped), limit)
+        judge(result, name, replace(figure, doubts=figure.doubts + skipped + _late(result)), limit)
         for name, figure, limit in figures
     )
 
 
 def tracked(result: SymmetryResult) -> Iterator[Tracked]:
     """Each symmetry, and the distortion."""
-    for name in SYMMETRIES:
-        figure = Figure(value=getattr(result.symmetries, name))
+    for name, found in zip(SYMMETRIES, result.invariances, strict=True):
+        figure = Figure(
+            value=getattr(result.symmetries, name) if found.finished else None, doubts=_late(result)
+        )
         yield Tracked(f"invariant to {name}", figure, "property", False, untested=result.skipped_sets)
-    yield Tracked("distortion", Figure(value=result.distortion), untested=result.skipped_sets)
+    yield Tracked(
+        "distortion", Figure(value=result.distortion, doubts=_late(result)), untested=result.skipped_sets
+    )
+
+
+def _late(result: SymmetryResult) -> tuple[Doubt, ...]:
+    return tuple(doubt for doubt in result.doubts if doubt.subject == "coverage")
 
 
 def _required(found: Invariance) -> Figure:
@@ -60,7 +68,7 @@ def _distortion(result: SymmetryResult, limit: float) -> Figure:
     separation = result.separation
     if separation is None or separation.overall is None:
         why = "The model's invariance could not be shown" if separation is None else "No two shapes differ"
-        return Figure(missing=f"{why}, so there is no distortion.")
+        return Figure(missing=" ".join(map(str, result.doubts)) or f"{why}, so there is no distortion.")
 
     ratios = separation.overall
     observed = Figure(what="the observed distortion", value=ratios.distortion)

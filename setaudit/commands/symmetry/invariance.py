@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Floats, Ints
 from setaudit.commands.describe import rows_of
 from setaudit.commands.symmetry.result import Invariance, Motion
 from setaudit.commands.symmetry.subject import Subject, gaps, radius
 from setaudit.data.collection import SetCollection
+from setaudit.figures import counted
 from setaudit.threats.motions import move, random_reflection, random_rotation
 
 _NOISE_MARGIN = 4
@@ -89,7 +91,14 @@ class InvarianceTest:
         settled = self._without_running(name)
         if settled is not None:
             return settled
-        trials = self._search(name, np.random.default_rng([self.seed, list(_DRAWS).index(name)]))
+        if not progress.time_left():
+            return Invariance(
+                name=name,
+                status="untested",
+                detail=str(progress.unfinished("before this test")),
+                finished=False,
+            )
+        trials, finished = self._search(name, np.random.default_rng([self.seed, list(_DRAWS).index(name)]))
         worst = _worst(trials)
         found = Invariance(
             name=name,
@@ -100,7 +109,10 @@ class InvarianceTest:
             allowance=worst.allowance,
             worst=_describe(worst),
         )
-        if not worst.breaks and (doubt := self._doubt(name, trials)):
+        if not (worst.breaks or finished):
+            late = progress.unfinished(f"after {counted(len(trials), name)}")
+            found = replace(found, status="inconclusive", detail=str(late), finished=False)
+        elif not worst.breaks and (doubt := self._doubt(name, trials)):
             found = replace(found, status="inconclusive", detail=doubt)
         return self._with_graph_evidence(found) if name == "permutation" else found
 
@@ -116,11 +128,13 @@ class InvarianceTest:
             return Invariance(name=name, status="holds", evidence="proved", detail=detail)
         return None
 
-    def _search(self, name: str, rng: np.random.Generator) -> list[_Trial]:
-        """Move every set until the symmetry breaks, and then look harder at the worst set."""
+    def _search(self, name: str, rng: np.random.Generator) -> tuple[list[_Trial], bool]:
+        """Move every set until the symmetry breaks, then look harder at the worst. False if time ran out."""
         trials: list[_Trial] = []
         for _ in range(self.rounds):
             trials += self._round(name, self.sets, self.outputs, False, rng)
+            if not progress.time_left():
+                return trials, False
             if _worst(trials).breaks:
                 break
         if not _worst(trials).breaks and takes_coordinates(self.subject):
@@ -130,7 +144,7 @@ class InvarianceTest:
         worst = _worst(trials)
         repeated = worst.source.take([0] * _FOCUSED_TRIALS)
         outputs = self.subject.run(worst.source).repeat(_FOCUSED_TRIALS, axis=0)
-        return trials + self._round(name, repeated, outputs, worst.disturbed, rng)
+        return trials + self._round(name, repeated, outputs, worst.disturbed, rng), True
 
     def _round(
         self, name: str, sets: SetCollection, outputs: Floats, disturbed: bool, rng: np.random.Generator
@@ -198,7 +212,7 @@ class InvarianceTest:
             detail = "These sets did not show it, but the model's own checks did; see setaudit inspect."
             return replace(found, status="broken", detail=detail)
         if model.invariant and model.invariant_evidence == "proved":
-            return replace(found, status="holds", evidence="proved", detail="")
+            return replace(found, status="holds", evidence="proved", detail="", finished=True)
         return found
 
 

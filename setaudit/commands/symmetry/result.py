@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from setaudit.doubts import Doubt
 from setaudit.report.results import Evidence, Result, Rows, unreported
 
 BI_LIPSCHITZ_EXPONENT = 1.25
@@ -43,6 +44,8 @@ class Invariance:
     detail: str = ""
     """Why, where the figures do not say."""
     trials: int = 0
+    finished: bool = True
+    """If not, the time limit left it undecided."""
     change: float | None = None
     """The distance between the outputs in the worst case; None if the moved set's is not finite."""
     allowance: float | None = None
@@ -168,3 +171,5 @@ class SymmetryResult(Result):
     separation: Separation | None
     """None unless the model ignores permutations, translations and rotations."""
     degenerate: tuple[DegenerateSet, ...]
+    doubts: tuple[Doubt, ...] = ()
+    """What the time limit left undone: some of the sets, or the `distortion`."""

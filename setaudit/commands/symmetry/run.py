@@ -7,6 +7,8 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Floats
+from setaudit.commands.pacing import within_reach
+from setaudit.commands.perturb.plan import turns
 from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.commands.symmetry.findings import findings_of
 from setaudit.commands.symmetry.gates import gates_of
@@ -28,6 +30,8 @@ from setaudit.options.common import timed
 from setaudit.threats.motions import coordinate_columns
 
 _YARDSTICKS = 8
+_ROUND_SHARE = 0.12
+"""Of a time limit, for one run of the model on the sets."""
 
 
 @timed
@@ -47,15 +51,20 @@ def run_symmetry(session: Session, data: DataSource, options: SymmetryOptions) -
         given = generate_clouds(session.model, options.size, options.seed)
     else:
         given = session.sets(data, options, DEFAULT_SAMPLE)
-    test = _prepare(session, given, generated, options)
-    with progress.task("Moving sets", len(SYMMETRIES)) as advance:
-        found = {}
-        for name in SYMMETRIES:
-            found[name] = test.measure(name)
+    reached = within_reach(given, session.model.run, _ROUND_SHARE, options.seed)
+    doubts = [progress.unfinished(f"after {len(reached):,} of {len(given):,} sets")] * (reached is not given)
+    test, found = _prepare(session, reached, generated, options), {}
+    with progress.task("Moving sets", len(SYMMETRIES), "--sample N, --points N or --trials N") as advance:
+        for name, share in turns(SYMMETRIES, lambda name: name in options.require):
+            with progress.time_share(share):
+                found[name] = test.measure(name)
             advance(1)
+    found = {name: found[name] for name in SYMMETRIES}
 
-    degenerate = () if generated else _degenerate_sets(test.subject, given, options.omega)
-    separation = _separation(test, found, generated, bool(degenerate), options)
+    degenerate = () if generated else _degenerate_sets(test.subject, reached, options.omega)
+    separation, late = None, [replace(progress.unfinished("before the distortion"), subject="distortion")]
+    with progress.abandoned_if_late():
+        separation, late = _separation(test, found, generated, bool(degenerate), options), []
     families = separation.families if separation else ()
     exponents = [one.exponent for one in families if one.counted and one.exponent is not None]
     result = SymmetryResult(
@@ -67,11 +76,12 @@ def run_symmetry(session: Session, data: DataSource, options: SymmetryOptions) -
         coordinates=test.subject.columns,
         sets=len(test.sets),
         generated=generated,
-        skipped_sets=len(given) - len(test.sets),
+        skipped_sets=len(reached) - len(test.sets),
         output_spread=test.spread,
         invariances=tuple(found.values()),
         separation=separation,
         degenerate=degenerate,
+        doubts=(*doubts, *late),
         **session.header(options, *([] if generated else [given])),
     )
     return replace(result, gates=gates_of(result, options), findings=findings_of(result, session.model))

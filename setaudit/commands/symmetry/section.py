@@ -39,11 +39,11 @@ _LISTED_SETS = 20
 
 def section(result: SymmetryResult) -> list[Block]:
     blocks = _invariances(result)
-    if result.separation is None:
+    if result.separation is not None:
+        blocks += _ratios(result, result.separation) + _exponents(result, result.separation)
+    elif all(doubt.subject != "distortion" for doubt in result.doubts):
         needs = "needs a model that ignores permutations, translations and rotations"
         blocks.append(Text(f"Distortion and the Hölder exponent are not measured: that {needs}.", "muted"))
-    else:
-        blocks += _ratios(result, result.separation) + _exponents(result, result.separation)
     if result.degenerate:
         listed = result.degenerate[:_LISTED_SETS]
         rows = [(str(one.set), number(one.c, 2), number(one.threshold, 2)) for one in listed]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from setaudit import progress
 from setaudit.commands.audit.recheck import audit_faults
 from setaudit.commands.describe import describe_data, describe_model
 from setaudit.commands.recheck import Recheck, outcome
@@ -26,6 +27,7 @@ from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError, InternalError, MissingExtraError
 from setaudit.options.build import build_options, declared_options
 from setaudit.options.commands import COMMANDS
+from setaudit.options.common import timed
 from setaudit.options.engine import EngineOptions
 from setaudit.report.results import Gate
 from setaudit.report.stored import Plain, StoredReport, parts_of, read_report, result_of, trusting_layout
@@ -34,6 +36,7 @@ _NEVER_REPEATED = {"save", "device", *declared_options(EngineOptions)}
 """A report may come from anyone, so it never makes `verify` write a file or contact a cluster."""
 
 
+@timed
 def verify(report: str | os.PathLike[str], **options: Any) -> VerifyResult:
     """Check a JSON report against the files that it names, without searching again.
 
@@ -122,8 +125,10 @@ def _settings(command: str, stated: Plain, stored: StoredReport) -> Plain:
 def _rechecks(command: str, session: Session, report: Plain, loaded: list[SetCollection]) -> list[Recheck]:
     """The command's own rechecks. A claim that makes them stop does not hold."""
     recheck = COMMANDS[command].find("recheck", f"recheck_{command}")
+    checks = [Recheck(command, "unknown", str(progress.unfinished(f"before all claims of {command}")))]
     try:
-        checks = recheck(session, report, *loaded) if recheck else []
+        with progress.abandoned_if_late():
+            checks = recheck(session, report, *loaded) if recheck else []
     except MissingExtraError as error:
         return [Recheck(command, "unknown", str(error))]
     except (InputError, InternalError) as error:

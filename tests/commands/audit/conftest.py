@@ -13,7 +13,7 @@ def _adopted(samples, tmp_path_factory):
     shutil.copy(samples / "shapes.npz", folder / "data.npz")
     scale_last_layer(folder / "model.onnx", folder / "worse.onnx", 5)
     with contextlib.chdir(folder):
-        assert run(f"init model.onnx data.npz {QUICK}").code == 0
+        assert run(f"init model.onnx data.npz {QUICK} --attack add,noise").code == 0
         assert run("audit --json approved.json").code == 0
     return folder
 
