@@ -12,7 +12,9 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
+from setaudit.network import ops
 from setaudit.network.network import Node
+from setaudit.proofs.certify.branch.supposition import supposing
 from setaudit.proofs.certify.enclosure import JOINT
 from setaudit.proofs.certify.region import Attempt, LinearBound, Region, StepSlopes, both_ends, end_rows
 from setaudit.proofs.certify.steps import Rectifier
@@ -51,9 +53,16 @@ class Offer:
     index: Ints
     node: Node | None = None
     signs: Floats = field(default_factory=lambda: np.zeros(0))
+    row: int | None = None
+    """The offer is made on the supposition that this row of the claim fails."""
+
+    def target(self, attempt: Attempt) -> Attempt:
+        """The attempt whose steps the slopes are for."""
+        return attempt if self.row is None else supposing(attempt, self.row)
 
     def make(self, attempt: Attempt) -> None:
         """Has the attempt work out what these slopes prove."""
+        attempt = self.target(attempt)
         if self.node is None:
             attempt.offer(self.index, self.slopes)
         else:
@@ -135,13 +144,15 @@ def raise_rows(attempt: Attempt, make: Make, schedule: Schedule = ROWS) -> None:
 
 
 def head_costs(attempt: Attempt, which: Bools | Ints) -> dict[Node, Floats]:
-    """For each ReLU of the head, how much each unit's relaxation can cost each of these rows."""
+    """For each activation of the head, how much each unit's relaxation can cost each of these rows."""
     region, rows = attempt.region, attempt.rows[which]
     passed = region.pull(attempt.output, rows, {}, region.pools).passed if len(rows) else {}
     costs = {}
     for node in reversed(passed):
-        if isinstance(step := region.steps[node], Rectifier) and not node.order:
-            costs[node] = np.abs(passed[node]) * step.gap
+        step = region.steps[node]
+        if isinstance(node.op, ops.Activation) and not node.order:
+            gap = step.gap if isinstance(step, Rectifier) else 2 * getattr(step, "error", 0.0)
+            costs[node] = np.abs(passed[node]) * gap
     return costs
 
 
@@ -152,8 +163,10 @@ def narrow_inputs(
     for node, cost in costs.items():
         (source,), (channels, signs) = node.inputs, both_ends(np.flatnonzero(cost.any(axis=0)))
         for part in batches(attempt.region, np.arange(len(channels))):
+            if attempt.surplus.min() > 0 and attempt.stand_in(source) is not source:
+                return
             rows = end_rows(source, channels[part], signs[part])
-            slopes, _ = best_slopes(attempt.region, source, rows, np.inf, schedule)
+            slopes, _ = best_slopes(attempt.region, attempt.stand_in(source), rows, np.inf, schedule)
             make(Offer(slopes, channels[part], node, signs[part]), attempt)
 
 
@@ -163,20 +176,17 @@ def best_slopes(
     rows: Floats,
     goals: Floats | float,
     schedule: Schedule,
-    start: StepSlopes | None = None,
-    cases: Callable[[Ints], Region] | None = None,
 ) -> tuple[dict[Node, Floats], Floats]:
     """The slopes of the best lower bound on `rows @ value` that was seen, and that bound, unrounded.
 
-    A row stops at its goal. `cases` gives the region for some of the rows, if it differs from row to row.
+    A row stops at its goal.
     """
     found = {one: step.start(len(rows)) for one, step in region.steps.items()}
-    slopes = {one: values for one, values in found.items() if values is not None} | dict(start or {})
+    slopes = {one: values for one, values in found.items() if values is not None}
     best = {one: list(values) for one, values in slopes.items()}
     moments = {one: np.zeros((2, *values.shape)) for one, values in slopes.items()}
     history, active = [np.full(len(rows), -np.inf)], np.arange(len(rows))
     for turn in range(schedule.steps + 1):
-        region = cases(active) if cases else region
         bound = region.pull(node, rows[active], slopes)
         least, attained = region.least_at_leaves(bound.leaves) if bound.leaves else (np.zeros(()), {})
         history.append(history[-1].copy())

@@ -1,4 +1,4 @@
-"""The side file of tuned slopes, which lets a certificate be checked again without tuning.
+"""The side file of tuned slopes and splits, which lets a certificate be checked again without tuning.
 
 It is a zip file with one `.npz` member for each offer. Nothing in it is trusted.
 """
@@ -6,7 +6,9 @@ It is a zip file with one `.npz` member for each offer. Nothing in it is trusted
 import io
 import zipfile
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,8 @@ import numpy as np
 
 from setaudit.files import atomic_write
 from setaudit.proofs.certify.region import Attempt
-from setaudit.tuning.slopes import Offer, tighten
+from setaudit.tuning.branching import MeshOffer, SplitOffer
+from setaudit.tuning.slopes import Offer
 
 _DAMAGE = (
     OSError,
@@ -36,15 +39,15 @@ class SlopeFile:
         self._path = path
         self._recorded: dict[str, list[bytes]] = {}
 
-    def record(self, name: str, level: str, attempt: Attempt) -> None:
+    def record(self, name: str, tune: Callable[..., None], attempt: Attempt) -> None:
         """Tunes `attempt`, and keeps the offers if they prove its claim."""
         offers: list[bytes] = []
 
-        def make(offer: Offer, attempt: Attempt) -> None:
+        def make(offer: Any, attempt: Attempt) -> None:
             offer.make(attempt)
             offers.append(_packed(offer, attempt))
 
-        tighten(attempt, level, make)
+        tune(attempt, make=make)
         if attempt.surplus.min() > 0:
             self._recorded[name] = offers
 
@@ -62,22 +65,24 @@ class SlopeFile:
                 _unpacked(archive.read(f"{name}/{number}.npz"), attempt).make(attempt)
 
 
-def _packed(offer: Offer, attempt: Attempt) -> bytes:
+def _packed(offer: Any, attempt: Attempt) -> bytes:
     """Nodes are named by their position among the relaxed ones."""
-    nodes, stream = list(attempt.region.steps), io.BytesIO()
-    arrays: dict[str, Any] = {str(nodes.index(node)): values for node, values in offer.slopes.items()}
-    arrays |= {
-        "index": offer.index,
-        "signs": offer.signs,
-        "node": -1 if offer.node is None else nodes.index(offer.node),
-    }
+    arrays, stream = vars(offer), io.BytesIO()
+    if isinstance(offer, Offer):
+        nodes = list(offer.target(attempt).region.steps)
+        arrays = {str(nodes.index(node)): values for node, values in offer.slopes.items()}
+        arrays |= {"index": offer.index, "signs": offer.signs, "row": -1 if offer.row is None else offer.row}
+        arrays["node"] = -1 if offer.node is None else nodes.index(offer.node)
     np.savez_compressed(stream, **arrays)
     return stream.getvalue()
 
 
-def _unpacked(packed: bytes, attempt: Attempt) -> Offer:
-    nodes = list(attempt.region.steps)
+def _unpacked(packed: bytes, attempt: Attempt) -> Offer | MeshOffer | SplitOffer:
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        if "index" not in arrays:
+            return (MeshOffer if "grid" in arrays else SplitOffer)(**arrays)
+        node, row = int(arrays["node"]), int(arrays["row"])
+        offer = Offer({}, arrays["index"], None, arrays["signs"], None if row < 0 else row)
+        nodes = list(offer.target(attempt).region.steps)
         slopes = {nodes[int(key)]: arrays[key] for key in arrays if key.isdigit()}
-        node = int(arrays["node"])
-        return Offer(slopes, arrays["index"], None if node < 0 else nodes[node], arrays["signs"])
+        return replace(offer, slopes=slopes, node=None if node < 0 else nodes[node])

@@ -36,7 +36,7 @@ def best_limit(surplus):
 def test_stored_slopes_prove_the_same_without_tuning(seed, tmp_path, monkeypatch):
     surplus, written = problem(seed), SlopeFile(tmp_path / "slopes.zip")
     limit = best_limit(surplus)
-    tuned = surplus(limit, partial(written.record, "set", "tight"))
+    tuned = surplus(limit, partial(written.record, "set", tighten))
     written.write()
     monkeypatch.delattr("setaudit.tuning.slopes.best_slopes")
     read = SlopeFile(tmp_path / "slopes.zip")
@@ -52,7 +52,7 @@ def test_a_missing_or_edited_file_proves_nothing_false(tmp_path):
     assert surplus(limit, replay) < 0
 
     written = SlopeFile(path)
-    surplus(limit, partial(written.record, "set", "tight"))
+    surplus(limit, partial(written.record, "set", tighten))
     written.write()
     with zipfile.ZipFile(path) as archive:
         arrays = dict(np.load(io.BytesIO(archive.read("set/0.npz"))))

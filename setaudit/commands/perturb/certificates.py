@@ -19,6 +19,7 @@ from setaudit.figures import counted
 from setaudit.proofs.certify.certifier import SetClaim, TooMuchWork
 from setaudit.proofs.certify.region import Attempt
 from setaudit.threats.threat import Move, Threat
+from setaudit.tuning.branching import EFFORTS, branch
 from setaudit.tuning.slopes import tighten
 from setaudit.tuning.stored import SlopeFile
 
@@ -113,10 +114,12 @@ class Certificates:
     def _propagate(self, threat: Threat, wanted: Bools, broken: Bools) -> tuple[Floats, Bools]:
         """The surplus of each set, and the sets for which time ran out.
 
-        Each round is dearer than the last, and takes the sets that are nearest to a proof first.
+        Each round is dearer than the last, and takes the sets that are nearest to a proof first. The dearest
+        runs only under a time limit.
         """
-        rounds: list[NamedTuner | None] = [*self._tuners(self._proofs.level)]
-        if not rounds or progress.time_left() < math.inf:
+        limited = progress.time_left() < math.inf
+        rounds: list[NamedTuner | None] = [*self._tuners(self._proofs.level, len(EFFORTS) if limited else 1)]
+        if limited or not rounds:
             rounds.insert(0, None)
         surplus, late = np.full(len(wanted), -np.inf), np.zeros(len(wanted), dtype=bool)
         for number, tune in enumerate(rounds):
@@ -132,15 +135,17 @@ class Certificates:
                     advance(1)
         return surplus, late
 
-    def _tuners(self, level: str) -> list[NamedTuner]:
-        return [self._tune] if level != "fast" else []
+    def _tuners(self, level: str, efforts: int = len(EFFORTS)) -> list[NamedTuner]:
+        """The rounds of tuning at this level, with so many of branch and bound at the highest."""
+        rounds: list[Callable[..., None]] = [partial(tighten, level=level)] * (level != "fast")
+        rounds += [partial(branch, effort=effort) for effort in EFFORTS[: efforts * (level == "exhaustive")]]
+        return [partial(self._tune, one) for one in rounds]
 
-    def _tune(self, name: str, attempt: Attempt) -> None:
-        level = "exhaustive" if self._proofs.level == "exhaustive" else "tight"
+    def _tune(self, tune: Callable[..., None], name: str, attempt: Attempt) -> None:
         if self.slopes:
-            self.slopes.record(name, level, attempt)
+            self.slopes.record(name, tune, attempt)
         else:
-            tighten(attempt, level)
+            tune(attempt)
 
     def _lipschitz_radius(self, position: int) -> float:
         setting = self._setting

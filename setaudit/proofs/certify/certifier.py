@@ -128,6 +128,7 @@ class Certifier:
                 if (best := np.maximum(best, attempts[-1].surplus)).min() > 0:
                     return best
             for attempt in attempts if tune else ():
+                attempt.record(np.arange(len(best)), best)
                 with suppress(Unbounded):
                     tune(attempt)  # type: ignore[misc]
                 if (best := np.maximum(best, attempt.surplus)).min() > 0:

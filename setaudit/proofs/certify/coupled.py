@@ -20,7 +20,7 @@ from setaudit.proofs.certify.mixing import carried, range_after
 from setaudit.proofs.certify.region import Region, Unbounded
 from setaudit.proofs.certify.rules import Propagation, relax
 from setaudit.proofs.certify.steps import LinearStep, MatrixMap, Rectifier, dot
-from setaudit.proofs.certify.zonotope import BALL, Unknowns, Zonotope, reach
+from setaudit.proofs.certify.zonotope import BALL, Unknowns, Zonotope, largest_errors, reach
 
 BLOCK_VALUES = 1 << 23
 """How many numbers the blocks of one value may hold. Beyond that, the least important join the slack."""
@@ -134,9 +134,7 @@ class Coupled(Region):
         count = min(room, int((form.slack > _NEGLIGIBLE * form.radius.mean()).sum(axis=-1).max()))
         if count <= 0:
             return form
-        chosen = np.moveaxis(np.argsort(-form.slack, axis=-1)[..., :count], -1, 0)
-        block = np.where(chosen[..., None] == np.arange(node.width), form.slack, 0.0)
-        blocks[Unknowns(object(), tuple(range(node.order)))] = block
+        blocks[Unknowns(object(), tuple(range(node.order)))] = block = largest_errors(form.slack, count)
         spare = self.context.rounding * (np.abs(centre) + form.radius)
         return Zonotope(centre, blocks, form.slack - block.sum(axis=0) + spare, form.radius + spare)
 

@@ -1,8 +1,9 @@
 """Relaxes a network node by node, and pulls linear bounds back through the relaxations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class RelaxedNetwork:
             line = step.parallel if isinstance(step, Rectifier) else step
             assert isinstance(line, LinearStep)
             inputs = [self.form_into(node, source) for source in node.inputs]
-            self.forms[node] = through(line, node, inputs, self.context.rounding)
+            self.forms[node] = through(line, node, inputs, self.context.rounding, self.context.unknowns)
             if not is_curved(node):
                 known = self.forms[node].range
                 found = found.within(known.low, known.high)
@@ -176,15 +177,21 @@ class Attempt:
         self.region, self.output, self.rows, self.limits = region, output, rows, limits
         self.surplus = _or_nothing(region.quick_bound(output, rows) - limits)
         """For each row, by how much its proved bound exceeds its limit."""
+        self.parts: dict[Hashable, Any] = {}
+        """What proofs by cases keep from one offer to the next."""
 
     def offer(self, which: Ints, slopes: StepSlopes) -> None:
         """Bounds these rows with these slopes."""
         which = np.arange(len(self.rows))[which].reshape(-1)
-        self.raise_to(which, self.region.full_bound(self.output, self.rows[which], slopes))
+        self.record(which, self.region.full_bound(self.output, self.rows[which], slopes) - self.limits[which])
 
-    def raise_to(self, which: Ints, least: Floats) -> None:
-        """Records lower bounds that a checker has proved for these rows. Tuning never calls this."""
-        self.surplus[which] = np.maximum(self.surplus[which], _or_nothing(least - self.limits[which]))
+    def record(self, which: Ints, surplus: Floats) -> None:
+        """Keeps what a checker has proved of these rows. Tuning never calls this."""
+        self.surplus[which] = np.maximum(self.surplus[which], _or_nothing(surplus))
+
+    def stand_in(self, source: Node) -> Node:
+        """The node whose bounds `narrow` takes for those of `source`."""
+        return source
 
     def narrow(self, node: Node, channels: Ints, signs: Floats, slopes: StepSlopes) -> None:
         """Bounds these ends of the input of a pooled `node` with these slopes, and relaxes it again."""
@@ -195,7 +202,7 @@ class Attempt:
             or not np.isin(channels, range(source.width)).all()
         ):
             raise ValueError("these are not channels of a pooled value")
-        least = self.region.full_bound(source, end_rows(source, channels, signs), slopes)
+        least = self.region.full_bound(self.stand_in(source), end_rows(source, channels, signs), slopes)
         self.region.narrow_to(source, channels, signs, least)
         self.region.visit(node)
 

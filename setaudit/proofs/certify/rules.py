@@ -27,6 +27,7 @@ from setaudit.proofs.certify.steps import (
     RepeatMap,
     TotalMap,
 )
+from setaudit.proofs.certify.zonotope import UNKNOWNS
 
 PIECES = 4
 """A smooth activation is enclosed on this many equal pieces of its input's range."""
@@ -51,6 +52,7 @@ class Propagation:
     held: Mapping[str, Floats] = field(default_factory=dict)
     dense: dict[Node, MatrixMap] = field(default_factory=dict)
     """Weight matrices, kept from one set to the next."""
+    unknowns: tuple[int, int] = UNKNOWNS
     precision: float = 0.0
     """The relative size of one rounding step of the runtime."""
 

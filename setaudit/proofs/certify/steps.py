@@ -57,7 +57,11 @@ class ChannelMap(ABC):
 
 
 def _times(x: Floats, matrix: Floats) -> Floats:
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    """`x @ matrix`. If most channels are 0 throughout, as after a ReLU, a large product leaves them out."""
+    flat = x.reshape(-1, x.shape[-1])
+    if min(len(flat), matrix.shape[1]) > 32 and (live := flat.any(axis=0)).mean() < 0.6:
+        flat, matrix = flat[:, live], matrix[live]
+    return (flat @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 @dataclass(frozen=True, eq=False)

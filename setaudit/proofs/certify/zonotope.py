@@ -12,9 +12,8 @@ from setaudit.proofs.certify.steps import LinearStep
 
 BALL = "ball"
 """The key of the unknowns whose Euclidean norm is at most 1. Any other unknown lies in [-1, 1]."""
-NEW_UNKNOWNS = 8
-"""A relaxed operation's largest errors become unknowns, so that they can cancel later."""
-MAX_UNKNOWNS = 32
+UNKNOWNS = 8, 32
+"""The largest errors become unknowns, so that they can cancel later: so many for one step, and in all."""
 
 Blocks = Mapping[Any, Floats]
 
@@ -74,7 +73,13 @@ def reach(blocks: Blocks, axis: int) -> Floats:
     return total
 
 
-def through(step: LinearStep, key: Hashable, inputs: Sequence[Zonotope], rounding: float) -> Zonotope:
+def through(
+    step: LinearStep,
+    key: Hashable,
+    inputs: Sequence[Zonotope],
+    rounding: float,
+    most: tuple[int, int] = UNKNOWNS,
+) -> Zonotope:
     """The zonotope of a step's output. Its error's unknowns get `key`."""
     blocks: dict[Hashable, Floats] = {}
     for one, form in zip(step.maps, inputs, strict=True):
@@ -83,21 +88,18 @@ def through(step: LinearStep, key: Hashable, inputs: Sequence[Zonotope], roundin
     centre = step.push([form.centre for form in inputs])
     slack = step.spread([form.slack for form in inputs]) + rounding * (np.abs(step.bias) + step.terms)
     if step.error is not None:
-        room = MAX_UNKNOWNS - sum(len(block) for name, block in blocks.items() if name != BALL)
-        block, rest = _largest_errors(step.error, min(NEW_UNKNOWNS, room))
-        slack = slack + rest
+        room = most[1] - sum(len(block) for name, block in blocks.items() if name != BALL)
+        count = min(most[0], room, int(np.count_nonzero(step.error, axis=1).max()))
+        block = largest_errors(step.error, max(count, 0))
+        slack = slack + (step.error - block.sum(axis=0))
         if len(block):
             blocks[key] = block
     return Zonotope.of(centre, blocks, slack, rounding)
 
 
-def _largest_errors(error: Floats, most: int) -> tuple[Floats, Floats]:
-    """A block with each element's largest errors, one to an unknown, and the errors that remain."""
-    count = max(0, min(most, int(np.count_nonzero(error, axis=1).max())))
-    block, rest = np.zeros((count, *error.shape)), error.copy()
-    elements = np.arange(len(error))
-    for unknown in block:
-        channels = rest.argmax(axis=1)
-        unknown[elements, channels] = rest[elements, channels]
-        rest[elements, channels] = 0
-    return block, rest
+def largest_errors(error: Floats, count: int) -> Floats:
+    """A block with the `count` largest errors of each element, one to an unknown."""
+    chosen = np.moveaxis(np.argsort(-error, axis=-1, kind="stable")[..., :count], -1, 0)[..., None]
+    block = np.zeros((len(chosen), *error.shape))
+    np.put_along_axis(block, chosen, np.take_along_axis(error[None], chosen, axis=-1), axis=-1)
+    return block
