@@ -104,8 +104,8 @@ class FileGradients:
             top, scores = self._behind(tape, output, outputs, points) if tape else (output, outputs)
             if tape:
                 tape.smooth({place: blur * move for place, move in self._moves.items()})
-                candidates = self._unsquash and tape.squashed(output)
-                self._needs_tape = bool(candidates or tape.has_steps or self._table)
+                names = {tape.calls[place].name for place in tape.squashed(output) if self._unsquash}
+                self._needs_tape = bool(names - {"_log_softmax"} or tape.has_steps or self._table)
 
         def gradient(weights: Floats) -> Floats:
             try:

@@ -2,8 +2,9 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
@@ -16,6 +17,8 @@ from setaudit.model.gradients.onnx_rules import BEFORE_OPSET_13, RULES
 from setaudit.model.graph.onnx.lower import native_session
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_MANY_NODES = 50
+"""Indices are left to onnxruntime if that spares torch this many nodes."""
 
 
 class TorchGraph:
@@ -29,33 +32,101 @@ class TorchGraph:
         self.estimated: set[str] = set()
         """The operators whose gradients have been estimated so far."""
         self._body = _Body(self, model.graph, outputs)
+        self._indices: _Native | None = None
+        self._undivided = device == "cpu"
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
+        if self._indices:
+            found = self._indices(*(feeds[name].detach().numpy() for name in self._indices.inputs))
+            feeds = {**feeds, **dict(zip(self._indices.outputs, map(torch.from_numpy, found), strict=True))}
         with nullcontext() if self.device == "cpu" else torch.device(self.device):
-            return self._body.run(feeds)
+            values = self._body.values(feeds)
+        results = [values[name] for name in self._body.outputs]
+        if self._undivided and getattr(results[0], "requires_grad", False):
+            self._divide(feeds, values)
+        return results
+
+    def _divide(self, feeds: Collection[str], values: Mapping[str, Any]) -> None:
+        """Leave to onnxruntime the indices that need no layer, as sampling unrolls to thousands of nodes."""
+        whole, self._undivided = self._body, False
+        if any(values[name].dtype == torch.bfloat16 for name in feeds):
+            return
+        stored = [*whole.weights, *(node.outputs[0] for node in whole.nodes if node.kind == "Constant")]
+        layered = {name for name in stored if values[name].ndim > 1 and values[name].is_floating_point()}
+        for node in reversed(whole.nodes):
+            layered.update(node.outputs if layered & node.reads else ())
+        indices = {
+            name
+            for node in whole.nodes
+            for name in set(node.outputs) - layered
+            if node.kind != "Constant"
+            and getattr(values.get(name), "dtype", None) in (torch.long, torch.bool)
+        }
+        rest = _Body(self, self.model.graph, whole.outputs, indices)
+        if len(whole.nodes) - len(rest.nodes) >= _MANY_NODES:
+            first = _Body(self, self.model.graph, sorted(rest.reads & indices))
+            weights = [one for one in self.model.graph.initializer if one.name in first.reads]
+            nodes, inputs = [node.proto for node in reversed(first.nodes)], sorted(first.reads & set(feeds))
+            self._body, self._indices = rest, _Native(self.model, nodes, inputs, first.outputs, weights)
 
     def tensor(self, stored: onnx.TensorProto) -> Tensor:
         """A stored tensor, on the device."""
         return torch.from_numpy(numpy_helper.to_array(stored).copy()).to(self.device)
 
 
-class _Body:
-    """A graph or a subgraph, less the nodes that its outputs do not need."""
+@dataclass
+class _Native:
+    """Some nodes of a model, as a function that onnxruntime runs."""
 
-    def __init__(self, whole: TorchGraph, graph: onnx.GraphProto, outputs: Sequence[str] = ()) -> None:
+    model: onnx.ModelProto
+    nodes: Sequence[onnx.NodeProto]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    weights: Sequence[onnx.TensorProto] = ()
+    _session: Any = None
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        feeds = dict(zip(self.inputs, arrays, strict=True))
+        if self._session is None:
+            declared = [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(one.dtype), None)
+                for name, one in feeds.items()
+            ]
+            outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
+            graph = helper.make_graph(self.nodes, "part", declared, outputs, self.weights)
+            versions = {"opset_imports": self.model.opset_import, "ir_version": self.model.ir_version}
+            part = helper.make_model(graph, functions=self.model.functions, **versions)
+            self._session = native_session(part, threads=1)
+        return self._session.run(None, feeds)
+
+
+class _Body:
+    """A graph or a subgraph, less the nodes that its outputs do not need if the tensors `given` are fed."""
+
+    def __init__(
+        self,
+        whole: TorchGraph,
+        graph: onnx.GraphProto,
+        outputs: Sequence[str] = (),
+        given: Collection[str] = (),
+    ) -> None:
         self.inputs = [one.name for one in graph.input]
         self.outputs = list(outputs) or [one.name for one in graph.output]
         self.reads, self.nodes = set(self.outputs), []
         for node in reversed(graph.node):
-            if self.reads.intersection(node.output):
+            if any(name in self.reads and name not in given for name in node.output):
                 self.nodes.append(step := _Node(whole, node))
-                self.reads.update(filter(None, node.input), *(body.reads for body in step.bodies))
+                self.reads |= step.reads
         self.weights = {one.name: whole.tensor(one) for one in graph.initializer if one.name in self.reads}
 
-    def run(self, scope: Mapping[str, Any], *inputs: Any) -> list[Any]:
+    def values(self, scope: Mapping[str, Any], *inputs: Any) -> dict[str, Any]:
         values = {**scope, **self.weights, **dict(zip(self.inputs, inputs, strict=False))}
         for node in reversed(self.nodes):
             values.update(zip(node.outputs, node.run(values), strict=False))
+        return values
+
+    def run(self, scope: Mapping[str, Any], *inputs: Any) -> list[Any]:
+        values = self.values(scope, *inputs)
         return [values[name] for name in self.outputs]
 
 
@@ -65,11 +136,13 @@ class _Node:
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.attributes = {one.name: self._attribute(one) for one in proto.attribute}
         self.bodies = [one for one in self.attributes.values() if isinstance(one, _Body)]
+        self.reads = set(filter(None, self.inputs)).union(*(body.reads for body in self.bodies))
         if self.kind == "Split":
             self.attributes["num_outputs"] = len(self.outputs)
         rules = {**RULES, **BEFORE_OPSET_13} if whole.opset < 13 and self.kind in BEFORE_OPSET_13 else RULES
         self._rule = rules.get(self.kind) if proto.domain in ("", "ai.onnx") else None
-        self._session: Any = None
+        named = [[name for name in names if name] for names in (self.inputs, self.outputs)]
+        self._natively = _Native(whole.model, [proto], named[0], named[1])
         self._random = self.kind.startswith(_RANDOM)
         self._last: tuple[Any, Sequence[Any]] | None = None
         if self.kind == "Constant" and "value" in self.attributes:
@@ -105,19 +178,6 @@ class _Node:
             self.whole.estimated.add(self.kind)
         places = iter(results)
         return [next(places) if name else None for name in self.outputs]
-
-    def _natively(self, *arrays: Any) -> list[Any]:
-        feeds = dict(zip(filter(None, self.inputs), arrays, strict=True))
-        if self._session is None:
-            declared = [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(one.dtype), None)
-                for name, one in feeds.items()
-            ]
-            outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs if name]
-            whole, graph = self.whole.model, helper.make_graph([self.proto], "node", declared, outputs)
-            model = helper.make_model(graph, opset_imports=whole.opset_import, ir_version=whole.ir_version)
-            self._session = native_session(model, threads=1)
-        return self._session.run(None, feeds)
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
