@@ -32,7 +32,7 @@ def has_examples(page):
     return any(code_blocks(page, language) for language in ("sh", "python", "toml"))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, MANUAL), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(has_examples, MANUAL)], ids=lambda page: page.name)
 def test_examples_run(page, samples, tmp_path, monkeypatch):
     """A line exits with 0, unless its comment says "exits N"."""
     shutil.copytree(samples, tmp_path / "sample_models")

@@ -208,6 +208,3 @@ def read_box(given: Any, dim: int, sets: SetCollection | None, flag: str = "--bo
     if not np.all(np.isfinite(limits)) or np.any(low > high):
         raise InputError(f"{flag} {given} is empty or unbounded. Give finite limits with LO <= HI.")
     return Interval(low.copy(), high.copy())
-
-
-_box = read_box

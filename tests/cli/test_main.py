@@ -126,7 +126,7 @@ def test_a_log_hears_only_of_slow_work(monkeypatch):
         advance(500)
         monkeypatch.setattr(time, "monotonic", lambda: start + 60)
         advance(500)
-    assert log.getvalue() == "Distances: 1,000 of 2,000\n"
+    assert log.getvalue() == "Distances: 1,000 of 2,000, about 2 minutes left\n"
 
 
 def test_a_terminal_gets_a_bar(monkeypatch):

@@ -170,7 +170,7 @@ def test_limits_refuse_before_any_work(solved):
 def test_a_table_must_fit_in_memory(monkeypatch):
     monkeypatch.setattr(limits, "_memory_left", lambda: [(10**6, "this machine")])
     with pytest.raises(InputError, match=r"memory.*--sample"):
-        pairwise(single_elements(200))
+        pairwise(single_elements(400))
 
 
 def test_one_large_set_among_small_ones_is_accepted():

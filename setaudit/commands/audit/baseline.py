@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+
 from setaudit.commands.audit.options import AuditOptions
 from setaudit.commands.audit.result import Change, Comparison, Mismatch
 from setaudit.commands.gates import Figure, Tracked, judge
@@ -28,6 +30,8 @@ _SLACK = 1e-9
 _IGNORED = {"save", "slopes", "allow", "device", "pairs", "time-limit", *declared_options(EngineOptions)}
 _IGNORED |= {"metric", "attack", "eps", "count", "suite"}
 """Options that change no compared figure, or that are part of each figure's name."""
+_IN_EFFECT = {"add-box": "box", "add-element": "added_element", "scale": "scale"}
+"""Options that may be stated or taken from the data, with the result's field for the value that was used."""
 FORMER_DEFAULTS: dict[str | None, dict[str, Any]] = {"0.1.0": {"perturb.steps": 30, "perturb.restarts": 3}}
 """By release, the defaults that have changed since."""
 _NAMES = re.compile(r"(?<=at node ).*(?= keeps)|(?<=^input )[^\s,]+")
@@ -251,7 +255,7 @@ def _differences(baseline: StoredReport, before: Result, after: Result) -> Itera
             continue
         default = plain(option.default)
         was, now = old.get(key, default), new[key]
-        if _meaning(option, was) == _meaning(option, now):
+        if _meaning(option, was) == _meaning(option, now) or _same_in_effect(key, before, after):
             continue
         if key == "seed" and _same_sets(before, after):
             yield False, f"The seed was {was} and is {now}, so random draws differ. The sets are the same."
@@ -265,6 +269,12 @@ def _differences(baseline: StoredReport, before: Result, after: Result) -> Itera
     for key, name in (("dim", "the input width"), ("output_width", "the output width")):
         if (was := getattr(before.model, key)) != (now := getattr(after.model, key)):
             yield True, f"{name} was {was} and is {now}"
+
+
+def _same_in_effect(key: str, before: Result, after: Result) -> bool:
+    """A value that `init` wrote down differs from the data's own by a rounding step."""
+    was, now = (np.array(getattr(one, _IN_EFFECT.get(key, ""), ())) for one in (before, after))
+    return bool(was.size) and was.shape == now.shape and np.allclose(was, now, rtol=1e-6, atol=0)
 
 
 def _same_sets(before: Result, after: Result) -> bool:

@@ -32,6 +32,10 @@ class Changes:
     def __init__(self, setting: Setting, constants: Constants, rows: list[Row]) -> None:
         self._setting, self._constants = setting, constants
         self._proofs = Propagator(setting, rows, setting.model.structure.net)
+        self._limits: dict[Threat, float] = {}
+        for row in rows:
+            if (limit := setting.options.limit_on("max-certified-change", row.name, row.amount)) is not None:
+                self._limits[row.budget] = min(limit, self._limits.get(row.budget, limit))
 
     def is_wanted(self, threat: Threat) -> bool:
         """Among several classes it is of little interest, so there it has to be asked for or cheap."""
@@ -75,7 +79,7 @@ class Changes:
     def _tunes(self, threat: Threat, quick: Floats) -> bool:
         """If a level that tunes was asked for, or if the quick bound misses a limit."""
         options = self._setting.options
-        limit = min(options.limits("max-certified-change").values(), default=np.inf)
+        limit = self._limits.get(threat, np.inf)
         asked = options.certify in ("tight", "exhaustive")
         return bool(asked or (options.certify == "auto" and limit < quick[_CHANGE] < 4 * limit))
 
@@ -124,7 +128,7 @@ class Changes:
         constants = self._constants.between(len(points), threat.size_after(len(points)) or len(points))
         reach = threat.reach(points, setting.domain) if constants else {}
         allowed = min(((one.upper or 0.0) * reach[name] for name, one in constants.items()), default=np.inf)
-        bounds = unchanged + np.where(stretch, stretch * (allowed + leniency * setting.rounding[position]), 0)
+        bounds = unchanged + stretch * np.where(stretch, allowed + leniency * setting.rounding[position], 0)
         tune = partial(maximise, level="exhaustive" if proofs.level == "exhaustive" else "tight")
         claim, by_case = proofs.claim(position, np.zeros((0, len(clean))), 0.0), [unchanged]
         for case in proofs.cases(position, threat).values() if propagates else ():

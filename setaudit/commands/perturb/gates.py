@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from setaudit import progress
-from setaudit.commands.gates import Figure, Tracked, assuming
-from setaudit.commands.gates import judge as _judge
+from setaudit.commands.gates import Figure, Tracked, assuming, judge
 from setaudit.commands.perturb.options import LIMITS, PerturbOptions
 from setaudit.commands.perturb.result import AttackResult, PerturbResult
 from setaudit.commands.perturb.suites import gates as suites
@@ -40,7 +39,7 @@ def gates_of(result: PerturbResult, options: PerturbOptions) -> tuple[Gate, ...]
         for name in (one for one in stated if one not in measured):
             why = f"Nothing measured {name or key}. Run it with --attack and its budget, or drop its limit."
             figure = Figure(missing=why, uses_output=False)
-            gates.append(_judge(result, f"{key}:{name}".rstrip(":"), figure, stated[name]))
+            gates.append(judge(result, f"{key}:{name}".rstrip(":"), figure, stated[name]))
     return (*gates, *suites.gates_of(result, options))
 
 
@@ -67,11 +66,11 @@ def gate_of(result: PerturbResult, row: AttackResult, key: str, limit: float) ->
         partial = Doubt(subject="coverage", text=text, remedy=row.reason or "", withholds="pass")
         figure = replace(figure, doubts=(*figure.doubts, partial))
     side: Any = "at_least" if key.startswith("min-") else "at_most"
-    gate = _judge(result, name, figure, limit, side)
+    gate = judge(result, name, figure, limit, side)
     if gate.status == "fail" and key == "min-certified" and row.certificate_reason:
         return replace(gate, detail=f"{gate.detail} {row.certificate_reason}")
     if gate.status == "unknown" and (row.finished_sets or (row.status == "ran" and row.doubts)):
-        proved = _judge(result, name, _ceiling(result, row, key), limit, side)
+        proved = judge(result, name, _ceiling(result, row, key), limit, side)
         return proved if proved.status == "pass" else gate
     return gate
 
@@ -237,12 +236,3 @@ def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
 def _guesses(result: PerturbResult, row: AttackResult | None, labelled: bool) -> tuple[Doubt, ...]:
     bears = {"labels": labelled, "box": row is not None and row.attack not in _WITHOUT_BOX}
     return tuple(doubt for doubt in result.doubts if bears.get(doubt.subject, True))
-
-
-def judge(rows, options):  # type: ignore[no-untyped-def]  # TEMPORARY
-    """For init."""
-    from dataclasses import fields
-
-    given = {one.name: getattr(options, one.name) for one in fields(options)}
-    empty = {"task": "classification", "clean_accuracy": None, "misclassified": None, "box": (), "scale": ()}
-    return gates_of(PerturbResult(attacks=tuple(rows), **empty), type(options)(**given))

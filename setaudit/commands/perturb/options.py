@@ -152,7 +152,6 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
     def limits(self, key: str) -> dict[str, float]:
         """The limits of one gate by `ATTACK` or `ATTACK:BUDGET`, and under "" the one for all others."""
         given = getattr(self, key.replace("-", "_"))
-        given = given if isinstance(given, tuple) else (given,)  # TEMPORARY
         return dict(_named_limit(key, one) if isinstance(one, str) else ("", one) for one in given)
 
     def corruption_limits(self) -> dict[str, float]:
@@ -162,8 +161,12 @@ class PerturbOptions(ModelOptions, DomainOptions, DataOptions, CoordinateOptions
 
     def gates_on(self, attack: str, budget: float | None) -> set[str]:
         """The keys of the gates that limit this attack at this budget."""
-        names = {row_name(attack, budget), attack, ""}
-        return {key for key in LIMITS if names & {name.partition("@")[0] for name in self.limits(key)}}
+        return {key for key in LIMITS if self.limit_on(key, attack, budget) is not None}
+
+    def limit_on(self, key: str, attack: str, budget: float | None) -> float | None:
+        """One gate's most specific limit on this attack at this budget, for any of the model's sets."""
+        stated = {name.partition("@")[0]: limit for name, limit in self.limits(key).items()}
+        return next((stated[name] for name in (row_name(attack, budget), attack, "") if name in stated), None)
 
     def frozen(self, dim: int) -> list[int]:
         """The features that `--freeze` names, for elements with `dim` of them."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Floats
+from setaudit.commands.perturb import guards
 from setaudit.commands.perturb.findings import findings, most_damaging
 from setaudit.commands.perturb.gates import gates_of
 from setaudit.commands.perturb.measure import Measurement
@@ -196,6 +197,8 @@ def _caveats(setting: Setting, spared: Sequence[str]) -> Iterator[str]:
 
 def assumptions(setting: Setting) -> tuple[str, ...]:
     """What every proved figure takes for granted."""
+    if setting.model.guard:
+        return guards.ASSUMPTIONS
     inside = () if setting.box_of_proofs is None else ("Every element stays in the box.",)
     return (*_ASSUMPTIONS, *inside, *setting.model.structure.assumptions)
 

@@ -255,6 +255,8 @@ def in_words(threat: Threat, setting: Setting) -> str | None:
         return None
     source = "the data's tokens" if setting.domain.vocabulary else "the box"
     subject = "any one element is" if threat.count == 1 else f"any {threat.count:,} elements are"
+    if setting.model.guard:
+        source, masks = "anywhere", ""
     if threat.dropped:
         return f"{subject} replaced from {source}{masks}" if threat.added else f"{subject} removed{masks}"
     return f"{subject} added from {'the set itself' if threat.copies else source}{masks}"

@@ -24,6 +24,7 @@ LINES = {
     "perturb": f"{FILES} --attack noise --eps 0.8 --repeats 1 --certify lipschitz --max-flip-rate 1",
     "shift": f"{FILES} --by-size 2 --max-shift 100 --max-accuracy-drop 1",
     "symmetry": "invariant.onnx --steps 0 --trials 1 --size 4 --require rotation --max-distortion 1e6",
+    "harden": f"{FILES} --min-certified 0.1",
     "distance": "data.npz --metric emd",
     "audit": f"{FILES} --metric emd --attack drop --certify none --max-bound 1 --min-accuracy 0.1 "
     "--baseline probe-emd.json",
