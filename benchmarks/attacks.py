@@ -121,12 +121,12 @@ def from_onnx(path: Path) -> Net:
 
     RULES["StraightRound"] = lambda x: x + (x.round() - x).detach()
     graph = TorchGraph(model, [last.input[0] if last.op_type == "Softmax" else model.graph.output[0].name])
-    return lambda x: graph({name: x})[0]
+    return lambda x: graph({name: x.clone()})[0]  # the graph takes the same tensor for the same values
 
 
 def module_of(corpus: Path, name: str) -> Any:
     """A modern model as a torch module, which takes `[sets, dim, n]`."""
-    module = runpy.run_path(str(corpus / "modern/nets.py"))["NETS"][name]()
+    module = runpy.run_path(str(corpus / "modern/nets.py"), run_name="nets")["NETS"][name]()
     module.load_state_dict(
         {key: torch.tensor(one) for key, one in np.load(corpus / f"modern/weights/{name}.npz").items()}
     )
@@ -214,6 +214,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     clouds = data_of(corpus / "modern/clouds.npz", given.sets)
+    compare("warm-up", corpus / "modern/pct.onnx", None, (clouds[0][:2], clouds[1][:2]), 0.05)
     print("| model | eps | sets | clean | pgd | s | reliable | plain PGD | s | APGD | s |")
     for name in MODERN if "modern" in parts else ():
         for eps in (0.02, 0.05):

@@ -79,6 +79,28 @@ class AdaptiveSteps:
         return self.project(at.points[rows] + steps, rows)
 
 
+class RatchetSteps:
+    """Each step starts from the best point so far, and moves a random share of the elements.
+
+    Where the model makes hard choices, that keeps the jumps that helped and undoes the others.
+    """
+
+    SHARES = (0.05, 0.5)
+    NOISE = 0.5
+
+    def __init__(self, start: Floats, units: Floats, project: Project, rng: np.random.Generator) -> None:
+        self.units, self.project, self._rng, self._gradients = units, project, rng, np.zeros_like(start)
+
+    def __call__(self, at: Ascent, rows: Ints, slope: Slope) -> Floats:
+        rng, shape, is_best = self._rng, slope.gradients.shape, slope.values >= at.record[rows]
+        self._gradients[rows[is_best]] = slope.gradients[is_best]
+        ahead = unit(self._gradients[rows] * self.units) + self.NOISE * random_steps(
+            shape, self.units > 0, rng
+        )
+        chosen = rng.random((*shape[:2], 1)) < np.exp(rng.uniform(*np.log(self.SHARES), (len(rows), 1, 1)))
+        return self.project(at.best[rows] + chosen * self.units * ahead, rows)
+
+
 class AdamSteps:
     """Adam, with one scale for each element. Step `k` has about the length `rates[k] * units`."""
 

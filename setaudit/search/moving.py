@@ -6,7 +6,16 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
-from setaudit.search.ascent import AdaptiveSteps, Ascent, Slope, StepRule, ascend, random_steps, unit
+from setaudit.search.ascent import (
+    AdaptiveSteps,
+    Ascent,
+    RatchetSteps,
+    Slope,
+    StepRule,
+    ascend,
+    random_steps,
+    unit,
+)
 from setaudit.search.goal import ANY
 from setaudit.search.guide import rows_of
 from setaudit.search.search import Aim, Search
@@ -23,6 +32,8 @@ NEAR = 0.35
 SHIFTED_FEATURES = 64
 """The most features along which the whole set is shifted. Beyond that they are drawn at random."""
 _TOKEN_STEPS = 6
+_RATCHET_LENGTH = 4
+"""In multiples of `--steps`."""
 
 
 def pgd(search: Search, eps: float) -> None:
@@ -38,13 +49,14 @@ def pgd(search: Search, eps: float) -> None:
                 with search.following_gradients():
                     climbs = _Climbs(search, group, eps, by_gradient)
                     climbs.run()
+                    climbs.ratchet()
                     suspect[group], flat[group] = climbs.checked()
                     break
             advance(len(group))
     left = search.open
     if not search.domain.discrete:
         _shift(search, eps)
-    thorough = suspect | (not search.guide.smooth)
+    thorough = suspect | (search.runs > 1)
     _query(search, eps, search.effort.queries, np.flatnonzero(thorough))
     _query(search, eps, search.effort.steps // 2, np.flatnonzero(~thorough))
     if len(left) and progress.time_left() and search.guide.gradients and not search.domain.discrete:
@@ -90,6 +102,13 @@ class _Climbs:
                 with np.errstate(all="ignore"):
                     found = -record / np.maximum(record - before[rows], 1e-300)
                 lacking[rows] = np.fmin(found, lacking[rows] if restart else np.inf)
+
+    def ratchet(self) -> None:
+        """If the model can jump, a last climb from each set's best point that never gives up a gain."""
+        search, which = self.search, self._open()
+        if len(which) and not (search.guide.smooth or search.domain.discrete or search.runs > 1):
+            start = np.stack([search.best[one] for one in which])
+            self._climb(self._aim(which), start, _RATCHET_LENGTH * search.effort.steps, ratchet=True)
 
     def checked(self) -> tuple[Bools, Bools]:
         """Which sets' gradients are suspect, and which are zero. The former get a climb on smoothed ones.
@@ -145,7 +164,9 @@ class _Climbs:
             )
         return self._random(which) if restart else clean
 
-    def _climb(self, aim: Aim, start: Floats, steps: int, before: Floats | None = None) -> Floats:
+    def _climb(
+        self, aim: Aim, start: Floats, steps: int, before: Floats | None = None, ratchet: bool = False
+    ) -> Floats:
         """Offers each set's best row, and returns every row's best value. `before` are the clean values."""
         search, which, clean = self.search, aim.which, self.search.stacked(aim.which)
 
@@ -162,7 +183,9 @@ class _Climbs:
             return search.domain.project(clean[rows], points, self.eps)
 
         rule: StepRule = AdaptiveSteps(start, self.units, project)
-        if search.domain.discrete:
+        if ratchet:
+            rule = RatchetSteps(start, self.units, project, search.rng)
+        elif search.domain.discrete:
             rule, steps = self._swaps(clean), min(steps, _TOKEN_STEPS)
         found = ascend(start, objective, rule, steps)
         order = np.lexsort([-found.record, which])

@@ -69,7 +69,7 @@ def test_the_channels_of_an_added_element_stay_tied():
 def test_a_mesh_attains_what_one_relaxation_of_the_ball_cannot():
     """On the unit circle `|x| + |y|` reaches √2, and the chords of the four ReLUs allow 2."""
     each = [affine([[1, 0], [-1, 0], [0, 1], [0, -1]]), RELU]
-    net = pooled(2, each, "max", [affine([[0] * 4, [1] * 4], [5, 0])])
+    net = pooled(2, each, "sum", [affine([[0] * 4, [1] * 4], [5, 0])])
     certifier, points = Certifier(net, np.ones(2), BOX), np.zeros((1, 2))
 
     def proves(reach, tune):
