@@ -26,7 +26,7 @@ from setaudit.options.engine import EngineOptions
 
 SMALLER = "fewer sets (--sample N) or smaller ones (--points N)"
 _SAMPLED_PAIRS = 1024
-_SOLVER_BYTES = 110 << 20
+_SOLVER_BYTES = 160 << 20
 """What numba and the kernels add to the process."""
 _CELL_BYTES = {"kernels": 12, "libraries": 56}
 _PARALLEL_SHARE = 0.7

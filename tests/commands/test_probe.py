@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import onnxruntime
 import pytest
 from scipy.stats import pearsonr
 from sklearn.neighbors import KNeighborsClassifier
@@ -288,3 +289,29 @@ def test_witnesses_below_float32_resolution_do_not_refute_a_bound(corpus, name):
     result = setaudit.probe(folder / f"{name}.onnx", sets)
     assert [probe.zero_distance_conflicts for probe in result.probes] == [0, 0, 0]
     assert result.probes[0].upper is not None
+
+
+@pytest.mark.parametrize("sizes", [(5, 5), (3, 7)])
+def test_with_a_sample_of_the_pairs_the_largest_ratios_stay_exact(tmp_path, sizes):
+    model, data = tiny(tmp_path, "max"), saved(tmp_path / "data.npz", clouds(40, sizes))
+    whole, quick = (setaudit.probe(model.path, data, pairs=pairs) for pairs in ("all", 200))
+    for full, part in zip(whole.probes, quick.probes, strict=True):
+        assert [(one.i, one.j) for one in part.worst] == [(one.i, one.j) for one in full.worst]
+        assert part.max_ratio == pytest.approx(full.max_ratio)
+        assert part.pearson == pytest.approx(full.pearson, abs=0.15)
+        assert (part.sampled_pairs, full.sampled_pairs) == (200, None)
+    assert "estimated" in setaudit.render(quick, "markdown")
+
+
+def test_outputs_for_each_element_are_compared_as_sets(samples):
+    model, sets = samples / "fields/lamps.onnx", clouds(4, (3, 6))
+    session = onnxruntime.InferenceSession(model)
+    outputs = [session.run(None, {"points": one[None].astype(np.float32)})[0][0] for one in sets]
+    for probe in setaudit.probe(model, sets).probes:
+        ratios = [
+            reference_distance(outputs[i], outputs[j], probe.metric)
+            / reference_distance(sets[i], sets[j], probe.metric)
+            for i in range(4)
+            for j in range(i)
+        ]
+        assert probe.max_ratio == pytest.approx(max(ratios), rel=1e-4)

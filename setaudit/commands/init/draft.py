@@ -15,6 +15,8 @@ from setaudit.commands.init.findings import sharpness, ungated_attacks
 from setaudit.commands.init.limits import Policy
 from setaudit.commands.init.options import InitOptions
 from setaudit.commands.init.result import Limit
+from setaudit.commands.perturb.options import PerturbOptions
+from setaudit.commands.perturb.suites.gates import gates_of as suite_gates
 from setaudit.figures import number, percent, upper
 from setaudit.options.build import Declared, coerce
 from setaudit.options.commands import options_of, parts_taking
@@ -194,6 +196,8 @@ def _pinned_attacks(result: Any, policy: Policy, skipped: Mapping[str, str]) -> 
     for key in ("eps", "count"):
         if budgets := list(dict.fromkeys(getattr(row, key) for row in rows if getattr(row, key) is not None)):
             yield Entry(key, budgets, _MEANINGS[key])
+    if all(gate.status == "pass" for gate in suite_gates(result, PerturbOptions(require_safe=True))):
+        yield Entry("require-safe", True, "The model is infrared and collinear safe today.")
 
 
 def _pinned_symmetries(result: Any) -> Iterator[Entry]:

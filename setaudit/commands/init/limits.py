@@ -178,6 +178,9 @@ def _of_perturb(result: PerturbResult) -> Iterator[Candidate]:
             evidence: Evidence = "proved" if "certified" in key else "observed"
             main = place == 0 and not isinstance(spread, Largest)
             yield Candidate("perturb", key, row.name, spread, main, evidence, reach.get(key))
+    for suite in (one for one in result.suites if one.mean_error is not None):
+        errors = replace(mean_share(np.array(suite.set_errors)), today=suite.mean_error or 0.0)
+        yield Candidate("perturb", "max-corruption-error", suite.suite, errors)
     if result.clean_accuracy is not None:
         counts = next((row.by_set["clean_counts"] for row in rows if "clean_counts" in row.by_set), None)
         clean = Share(result.clean_accuracy, len(result.set_ids), True)

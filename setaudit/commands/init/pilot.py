@@ -82,10 +82,7 @@ def _short(values: Any) -> list[float]:
 
 
 def _budgets(session: Session, step: Step, attack: str) -> list[Any]:
-    """The user's budgets, or one at which the search breaks some of a few sets and leaves most.
-
-    Each try assumes that the share of survivors falls exponentially with the budget.
-    """
+    """The user's budgets, or one at which the search breaks some of a few sets and leaves most."""
     key, sets = _SEARCHES[attack], session.sets(step.data, step.options)
     stated = list(getattr(step.options, key)) if key in step.given else []
     few = {"sample": min(len(sets), 2 if stated else _PILOT_SETS), "certify": "none", "all_sets": False}
@@ -100,9 +97,20 @@ def _budgets(session: Session, step: Step, attack: str) -> list[Any]:
         tried[budget] = survivors = _TARGET if broken is None else 1 - broken
         if stated or _SURVIVORS[0] <= survivors <= _SURVIVORS[1] or not progress.time_left():
             break
-        budget *= math.log(_TARGET) / math.log(min(max(survivors, 0.01), 0.93))
+        budget = _next_budget(tried, budget)
         budget = rounded(budget, 2, ROUND_HALF_EVEN) if key == "eps" else min(max(round(budget), 1), most)
         if budget in tried:
             break
         options = replace(options, **{key: (budget,)})
     return stated or [min(tried, key=lambda budget: abs(tried[budget] - _TARGET))]
+
+
+def _next_budget(survivors: Mapping[float, float], last: float) -> float:
+    """Between the tries on either side of the target. Without both, survivors are taken to decay."""
+    milder, harsher = (
+        [one for one in survivors if side * (survivors[one] - _TARGET) > 0] for side in (1, -1)
+    )
+    if not (milder and harsher):
+        return last * min(math.log(_TARGET) / math.log(min(max(survivors[last], 0.01), 0.93)), 2.5)
+    low, high = max(milder), min(harsher)
+    return float(low * (high / low) ** ((survivors[low] - _TARGET) / (survivors[low] - survivors[high])))

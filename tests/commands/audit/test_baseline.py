@@ -3,7 +3,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
+from scipy.stats import binomtest
 
 import setaudit
 from setaudit.commands.audit.baseline import FORMER_DEFAULTS, baseline_gates, compare, read_baseline
@@ -106,3 +110,22 @@ def test_a_doubtful_search_withholds_the_baselines_pass():
     for now, status in ((result, "pass"), (doubtful, "unknown")):
         (gate,) = baseline_gates(compare(baseline, {"perturb": now}, options), {"perturb": now}, options)
         assert gate.status == status and ("vanished" in gate.detail) == (now is doubtful)
+
+
+def test_the_sets_that_newly_break_are_listed():
+    options = {"first": 40, "attack": "drop-worst", "count": 6, "certify": "none", "skip": ["bound", "probe"]}
+    before = setaudit.audit("model.onnx", "data.npz", **options)
+    Path("before.json").write_text(setaudit.render(before))
+    model = onnx.load("model.onnx")
+    (bias,) = (one for one in model.graph.initializer if one.name == model.graph.node[-1].input[-1])
+    bias.CopyFrom(
+        numpy_helper.from_array(numpy_helper.to_array(bias) + 12 * np.eye(6, dtype="f")[0], bias.name)
+    )
+    onnx.save(model, "biased.onnx")
+    after = setaudit.audit("biased.onnx", "data.npz", baseline="before.json", **options)
+    (change,) = (one for one in after.baseline.changes if one.figure == "drop-worst:6 accuracy")
+    right = [np.isin(list(one.attacks[0].outcomes[0]), list(".+")) for one in (before, after)]
+    assert change.newly_broken == tuple(np.flatnonzero(right[0] & ~right[1])) and change.status == "fail"
+    broken, mended = len(change.newly_broken), len(change.newly_mended)
+    assert change.chance == pytest.approx(binomtest(broken, broken + mended, alternative="greater").pvalue)
+    assert "Newly broken" in setaudit.render(after, "markdown")
