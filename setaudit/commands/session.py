@@ -102,7 +102,7 @@ class Session:
         """The sizes and box that the options and the model file state. The model is checked there."""
         domain = _resolve_domain(options, self.model, sets)
         sizes = tuple(filter(None, [domain.size, domain.max_size]))
-        box = domain.box and (domain.box.low, domain.box.high)
+        box = (domain.box.low, domain.box.high) if domain.box else None
 
         def check() -> None:
             self._model = self.model.within(sizes, box, sets)
@@ -114,7 +114,7 @@ class Session:
         """Compare the set network with the runtime on these sets. A mismatch withdraws every proof."""
         if failure := self.model.disagreement(sets):
             self._model = self.model.failing([failure])
-        return failure and failure.detail
+        return failure.detail if failure else None
 
     def for_each_set(self) -> list[Session]:
         """This session, and one for each other set that the model takes, unless `--input` chose one."""
@@ -129,7 +129,8 @@ class Session:
                 continue
             own = [f"{spec.name}=context" for spec in self.model.signature.inputs if spec.role != "context"]
             kept = [f"{name}={role}" for name, role in named.items() if role == "context"]
-            chosen = _values(self._options, ModelOptions) | {"input": (f"{one.name}=set", *own, *kept)}
+            chosen = _values(self._options, ModelOptions)
+            chosen["input"] = f"{one.name}=set", *own, *kept
             other = Session(self._path, ModelOptions(**chosen))
             other._arrays = self._arrays
             with suppress(InputError):

@@ -198,7 +198,7 @@ def flat(parts: Parts, others: dict[str, LazyArray], reading: Reading) -> Stored
         )
     if offsets is None:
         assert batch is not None
-        owners: NDArray[Any] = batch.whole.ravel()
+        owners: Any = batch.whole.ravel()
         owners = whole_numbers(owners, "the batch vector", reading) if batch.numeric else texts_of(owners)
         if len(owners) != total:
             raise reading.error(

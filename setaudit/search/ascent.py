@@ -48,7 +48,7 @@ def ascend(start: Floats, objective: Objective, rule: StepRule, steps: int) -> A
         if at.step == steps or not progress.time_left():
             break
         if len(rows := rows[slope.going]):
-            at.points[rows] = rule(at, rows, Slope(*(part[slope.going] for part in slope)))
+            at.points[rows] = rule(at, rows, Slope._make(part[slope.going] for part in slope))
         at.step += 1
     return at
 
@@ -94,10 +94,9 @@ class RatchetSteps:
     def __call__(self, at: Ascent, rows: Ints, slope: Slope) -> Floats:
         rng, shape, is_best = self._rng, slope.gradients.shape, slope.values >= at.record[rows]
         self._gradients[rows[is_best]] = slope.gradients[is_best]
-        ahead = unit(self._gradients[rows] * self.units) + self.NOISE * random_steps(
-            shape, self.units > 0, rng
-        )
-        chosen = rng.random((*shape[:2], 1)) < np.exp(rng.uniform(*np.log(self.SHARES), (len(rows), 1, 1)))
+        noise = self.NOISE * random_steps(shape, self.units > 0, rng)
+        ahead, (least, most) = unit(self._gradients[rows] * self.units) + noise, self.SHARES
+        chosen = rng.random((*shape[:2], 1)) < least * (most / least) ** rng.random((len(rows), 1, 1))
         return self.project(at.best[rows] + chosen * self.units * ahead, rows)
 
 

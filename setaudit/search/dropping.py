@@ -61,7 +61,8 @@ class _Pool:
     """What each element hands to one pool, as `[channels, elements]`. Only one copy of that is ever held."""
 
     def __init__(self, kind: str, width: int, size: int, dtype: type) -> None:
-        self.is_max, self.values = kind == "max", np.empty((width, size), dtype)
+        self.is_max = kind == "max"
+        self.values: Floats = np.empty((width, size), dtype)
 
     def update(self) -> None:
         """Find the total and, for a maximum, each channel's winner and the value of its runner-up."""

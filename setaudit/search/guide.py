@@ -84,7 +84,7 @@ class Guide:
 
         vocabulary = self.domain.vocabulary if self.domain.discrete else None
         return FileGradients(
-            self.model, self._classifies, self.effort.device, vocabulary and vocabulary.ids_of
+            self.model, self._classifies, self.effort.device, vocabulary.ids_of if vocabulary else None
         )
 
 

@@ -129,7 +129,7 @@ class _Climbs:
             suspect = (aim.slope(moved, rows, 0, False).values - here.values < forecast / 10) | (
                 forecast <= 0
             )
-        flat = ~(here.gradients * self.units).any(axis=(1, 2))
+        flat = ~np.asarray((here.gradients * self.units).any(axis=(1, 2)))
         if suspect.any():
             search.log.used.add("smoothed gradients")
             smoothed = replace(self._aim(which[suspect], 1.0), fades=False, shake=self.units / 2)

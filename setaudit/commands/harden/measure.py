@@ -124,8 +124,8 @@ class Candidates:
                 )
         if options.guard != "leave-out":
             more = [one for one in (4 * count + 1, 8 * count + 1) if one <= np.median(sizes)]
-            votes = (replace(base, kind="vote", groups=one) for one in [options.groups] if one)
-            votes = [*votes] or [replace(base, kind="vote", groups=one) for one in (2 * count + 1, *more)]
+            tried = [options.groups] if options.groups else [2 * count + 1, *more]
+            votes = (replace(base, kind="vote", groups=one) for one in tried)
             yield from (one for one in votes if one.is_valid)
 
     def _leave_out_groups(self) -> int | None:

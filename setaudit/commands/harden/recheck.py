@@ -37,7 +37,7 @@ def recheck_harden(session: Session, report: Mapping[str, Any], sets: SetCollect
         done = f"{counted(len(row.certified_sets), 'certificate')} proved again."
         checks.append(outcome(name, _of_guard(row, runner, candidates), done))
         if row.chosen and stated.saved:
-            if hashlib.sha256(runner.guard.onnx().SerializeToString()).hexdigest() == stated.saved.sha256:
+            if hashlib.sha256(runner.guard.written().SerializeToString()).hexdigest() == stated.saved.sha256:
                 checks.append(
                     Recheck("harden:saved", "pass", "The stated SHA-256 is that of the chosen guard.")
                 )

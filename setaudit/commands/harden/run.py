@@ -62,7 +62,7 @@ def harden(model: ModelSource, data: DataSource, **options: Any) -> HardenResult
 
 
 def _save(guard: Guard, path: Path) -> SavedGuard:
-    if recognised(model := guard.onnx()) is None:
+    if recognised(model := guard.written()) is None:
         raise InternalError(f"{path}: would not be recognised as {guard}, so it was not written.")
     with atomic_write(path) as stream:
         stream.write(content := model.SerializeToString())

@@ -12,7 +12,6 @@ from setaudit import progress
 from setaudit.commands.audit.plan import Step
 from setaudit.commands.init.limits import FALSE_ALARMS
 from setaudit.commands.init.margins import beyond
-from setaudit.commands.perturb.options import PerturbOptions
 from setaudit.commands.perturb.plan import turns
 from setaudit.commands.perturb.run import run_perturb, setting_for
 from setaudit.commands.session import Session
@@ -86,10 +85,8 @@ def _budgets(session: Session, step: Step, attack: str) -> list[Any]:
     key, sets = _SEARCHES[attack], session.sets(step.data, step.options)
     stated = list(getattr(step.options, key)) if key in step.given else []
     few = {"sample": min(len(sets), 2 if stated else _PILOT_SETS), "certify": "none", "all_sets": False}
-    few |= {
-        name: getattr(PerturbOptions, name) for name in ("suite", "slopes") if hasattr(PerturbOptions, name)
-    }
-    options, tried = replace(step.options, attack=(attack,), **few), {}
+    options = replace(step.options, attack=(attack,), suite=(), slopes=None, **few)
+    tried: dict[float, float] = {}
     most = max(1, int(np.median(sets.sizes)) // 4)
     while len(tried) < _TRIES:
         (row, *_) = run_perturb(session, step.data, options).attacks

@@ -39,7 +39,7 @@ def init(model: ModelSource, data: str | os.PathLike[str] | None = None, **optio
     steps = plan(data, own, shared, {name: _without_gates(name, table) for name, table in tables.items()})
     _check_files(steps)
     with will_write({"path": own.path}), progress.command_limit(own.time_limit):
-        sessions, refused = Sessions(model), {}
+        sessions, refused = Sessions(model), dict[str, str]()
         steps = _with_lasting_box(sessions, prepared(sessions, steps), shared)
         for at, step in enumerate(steps):
             if step.name == "probe" and not step.options.top:  # the largest ratios show the tail
@@ -57,7 +57,7 @@ def init(model: ModelSource, data: str | os.PathLike[str] | None = None, **optio
     return InitResult(
         path=str(own.path),
         limits=policy.limits,
-        detects=policy.bluntest and policy.bluntest.detects,
+        detects=policy.bluntest.detects if policy.bluntest else None,
         sets_to_halve=policy.sets_to_halve,
         ungated=tuple(row.name for row in ungated_attacks(perturb, policy)),
         skipped_attacks=tuple(skipped),

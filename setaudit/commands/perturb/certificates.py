@@ -105,7 +105,10 @@ class Certificates:
         if isinstance(threat, Move):
             self.radii[safe], self.has_radii = np.maximum(self.radii[safe], threat.radius), True
         undecided = self._setting.right & ~safe & ~broken
-        caveats = [refusal and f"Only Lipschitz constants were used. {refusal}", proofs.uncovered(covered)]
+        caveats = [
+            f"Only Lipschitz constants were used. {refusal}" * bool(refusal),
+            proofs.uncovered(covered),
+        ]
         if count := int(np.count_nonzero(late & undecided)):
             caveats.append(str(progress.unfinished(f"before the proofs for {counted(count, 'set')}")))
         untried = undecided & (~covered | late | isinstance(refusal, TooMuchWork))

@@ -57,17 +57,17 @@ class Changes:
                 untried[position] &= not progress.time_left()
                 bounds[position] = self._of(position, threat, not (refusal or untried[position]))
                 advance(1)
-        positions = positions[np.argsort(-bounds[positions, _CHANGE], kind="stable")]
-        positions = [] if refusal else [one for one in positions.tolist() if self._tunes(threat, bounds[one])]
-        with progress.task("Tightening changes", len(positions)) as advance:
-            for position in positions:
+        ranked = positions[np.argsort(-bounds[positions, _CHANGE], kind="stable")].tolist()
+        loose = [] if refusal else [one for one in ranked if self._tunes(threat, bounds[one])]
+        with progress.task("Tightening changes", len(loose)) as advance:
+            for position in loose:
                 if progress.time_left():
                     tuned = self._of(position, threat, True, True)
                     bounds[position] = np.minimum(bounds[position], tuned + _HEADROOM * tuned[_CHANGE])
                 untried[position] |= not progress.time_left()
                 advance(1)
         changes = bounds[:, _CHANGE]
-        figures = {
+        figures: dict[str, Any] = {
             "untried_changes": int(untried.sum()),
             "change_reason": self._reason(refusal, covered, untried, np.isfinite(changes)),
         }
@@ -108,9 +108,9 @@ class Changes:
                     bounds[position] = np.minimum(bounds[position], found)
             if change is not None and not change >= bounds[position, _CHANGE]:
                 yield f"The change of set {sets.ids[position]} cannot be certified at {number(change)}."
-        found = self._grades(bounds)
-        yield unproved("The certified error", stored["certified_error"], found.get("certified_error"))
-        if (stored["certified_auc"] or 0.0) > found.get("certified_auc", 0.0) + ARITHMETIC:
+        grades = self._grades(bounds)
+        yield unproved("The certified error", stored["certified_error"], grades.get("certified_error"))
+        if (stored["certified_auc"] or 0.0) > grades.get("certified_auc", 0.0) + ARITHMETIC:
             yield f"The certified AUC of {number(stored['certified_auc'])} cannot be proved."
 
     def _of(

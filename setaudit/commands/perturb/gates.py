@@ -106,7 +106,7 @@ def tracked(result: PerturbResult) -> Iterator[Tracked]:
     yield Tracked("clean accuracy", clean, "rate", higher_is_worse=False)
     yield from suites.tracked(result)
     for row in result.attacks:
-        change = row.output_change and row.output_change.mean
+        change = row.output_change.mean if row.output_change else None
         for name, value, kind, higher_is_worse, labelled in (
             ("accuracy", row.accuracy, "rate", False, True),
             ("flip rate", row.flip_rate, "rate", True, False),
@@ -127,7 +127,7 @@ def tracked(result: PerturbResult) -> Iterator[Tracked]:
 
 
 def _observed(result: PerturbResult, row: AttackResult, key: str) -> Figure:
-    largest = row.output_change and row.output_change.max
+    largest = row.output_change.max if row.output_change else None
     figures = {
         "max-flip-rate": ("flip rate", row.flip_rate, _NO_CLASSES, False),
         "max-accuracy-drop": ("accuracy drop", row.accuracy_drop, _NO_LABELS, True),
@@ -201,7 +201,7 @@ def _certified(result: PerturbResult, row: AttackResult, limit: float) -> Figure
 
 def _certified_change(result: PerturbResult, row: AttackResult, limit: float) -> Figure:
     """An observed change above the limit fails it without any proof."""
-    largest = row.certified_change and row.certified_change.max
+    largest = _largest_certified(row)
     figure = _proved(result, row, "largest certified change", largest, False)
     figure = replace(figure, missing=f"No change is proved. {row.change_reason or ''}".strip())
     if row.output_change and row.output_change.max > limit and not result.randomness:
@@ -211,6 +211,10 @@ def _certified_change(result: PerturbResult, row: AttackResult, limit: float) ->
         late = progress.unfinished(f"before the proofs for {counted(row.untried_changes, 'set')}")
         return replace(figure, doubts=(*figure.doubts, replace(late, withholds="fail")))
     return figure
+
+
+def _largest_certified(row: AttackResult) -> float | None:
+    return row.certified_change.max if row.certified_change else None
 
 
 def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
@@ -226,7 +230,7 @@ def _ceiling(result: PerturbResult, row: AttackResult, key: str) -> Figure:
         return _proved(result, row, "largest accuracy drop that the certificates allow", drop, True)
     proved = {
         "min-attacked-accuracy": ("certified accuracy", row.certified_accuracy, True),
-        "max-output-change": ("certified change", row.certified_change and row.certified_change.max, False),
+        "max-output-change": ("certified change", _largest_certified(row), False),
         "max-error": ("certified error", row.certified_error, True),
         "min-auc": ("certified AUC", row.certified_auc, True),
     }

@@ -1,7 +1,7 @@
 """The `perturb` command."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -77,7 +77,7 @@ def run_perturb(session: Session, data: DataSource, options: PerturbOptions) -> 
     first, suites = measured[None], suites_for(setting)
     seconds = [estimate(one.setting, one.runnable) for one in measured.values()]
     progress.expect("Attacking", sum(seconds) + sum(one.seconds for one in suites), SHORTER)
-    jobs = [
+    jobs: list[tuple[bool, Callable[[], None]]] = [
         (gated, partial(one.carry_out, rows)) for one in measured.values() for gated, rows in one.groups()
     ]
     jobs += [

@@ -91,7 +91,7 @@ class ElementSetting(Setting):
         return np.stack(
             [
                 self.counts(chunk.sets.labels_of(index), values)
-                for chunk in self.chunks()
+                for chunk in map(self.chunk, self.pieces())
                 for index, values in enumerate(np.split(chunk.values, chunk.sets.offsets[1:-1]))
             ]
         )
@@ -199,10 +199,10 @@ class ElementTally:
         flipped, step = (places >= 0) & (new != old[places]), -(-len(before) // _DRAWN)
         shown = (places < 0) | (places % step == 0) | (flipped & (flipped.sum() <= _DRAWN // 4))
         names = {NO_CLASS: "not finite", **dict(enumerate(sets.class_names or ()))}
-        classes = (
+        before_classes, after_classes = (
             [names.get(one, str(one)) for one in labels.tolist()] for labels in (old[::step], new[shown])
         )
-        segments = Segments(*classes, flipped=flipped[shown].tolist())  # type: ignore[misc]
+        segments = Segments(before_classes, after_classes, flipped[shown].tolist())
         return SetChange(
             f"set {sets.ids[0]}", rows_of(before[::step]), rows_of(after[shown]), segments=segments
         )

@@ -73,7 +73,7 @@ class TypedBackend(NumpyBackend):
 
     def run(self, sets: Floats, held: Held) -> Run:
         """An evaluation of these sets in the working precision."""
-        typed = {name: values.astype(self.dtype) for name, values in held.items()}
+        typed: dict[str, Floats] = {name: values.astype(self.dtype) for name, values in held.items()}
         return Run(self, sets.astype(self.dtype, copy=False), typed)
 
 

@@ -150,7 +150,7 @@ class _Node:
 
     def run(self, values: Mapping[str, Any]) -> Sequence[Any]:
         """Most nodes of an export compute shapes. Given the same tensors as last time, they are not rerun."""
-        inputs = [values[name] if name else None for name in self.inputs]
+        inputs: list[Any] = [values[name] if name else None for name in self.inputs]
         if self.bodies:
             return _CONTROL[self.kind](values, *inputs, **self.attributes)
         key, same = ([inputs[0].shape], operator.eq) if self.kind == "Shape" else (inputs, operator.is_)
@@ -173,7 +173,7 @@ class _Node:
             except (TypeError, KeyError, ValueError, RuntimeError):
                 self._rule = None
         given = [one for one in inputs if one is not None]
-        results = with_estimated_gradient(self._natively, given)
+        results = tuple(with_estimated_gradient(self._natively, given))
         if any(one.requires_grad for one in results):
             self.whole.estimated.add(self.kind)
         places = iter(results)

@@ -51,7 +51,7 @@ class Guard:
         small = self.kind == "vote" or math.comb(self.groups, self.count) <= MOST_UNIONS
         return small and 0 < 2 * self.count < self.groups <= MOST_GROUPS
 
-    def onnx(self) -> onnx.ModelProto:
+    def written(self) -> onnx.ModelProto:
         """The guarded file."""
         w, sets, group = self._start()
         answer = self._vote(sets, group) if self.kind == "vote" else self._leave_out(sets, group)
@@ -146,15 +146,14 @@ def recognised(model: onnx.ModelProto) -> Guard | None:
     try:
         ((name, (kind, count, groups, settings, layout, output, classes)),) = json.loads(plan).items()
         if name == PooledCore.__name__:
-            core: Core = PooledCore(
-                *(Part.within(model.graph, one) for one in ("each", "head")), (*settings[2],)
-            )
+            each, head = (Part.within(model.graph, one) for one in ("each", "head"))
+            core: Core = PooledCore(each, head, tuple(settings[2]))
         else:
             core = BlackBoxCore(Part.within(model.graph, "model"), _layout(*settings[1]), *settings[2:])
         guard = Guard(kind, count, groups, core, _layout(*layout), output, classes)
         if not (guard.is_valid and core.is_sound() and 2 <= classes <= _MOST_CLASSES):
             return None
-        rebuilt, given = guard.onnx(), onnx.GraphProto()
+        rebuilt, given = guard.written(), onnx.GraphProto()
     except Exception:  # anyone can write the name, and it may hold anything
         return None
     given.CopyFrom(model.graph)
@@ -163,5 +162,7 @@ def recognised(model: onnx.ModelProto) -> Guard | None:
 
 
 def _layout(signature: Any, padding: float | None, ids: Any) -> Layout:
-    inputs = (InputSpec(*one[:3], tuple(Axis(*axis) for axis in one[3])) for one in signature[0])
+    inputs = (
+        InputSpec(one[0], one[1], one[2], tuple(Axis(*axis) for axis in one[3])) for one in signature[0]
+    )
     return Layout(Signature(tuple(inputs), signature[1]), padding, tuple(map(tuple, ids)))

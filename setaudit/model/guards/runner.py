@@ -67,7 +67,7 @@ class GuardRunner:
         feeds = self._feeds(one)
         return lambda kept: self._run(self._scores, feeds if kept is None else feeds | {"guard/kept": kept})
 
-    def groups(self, rows: Floats) -> Ints:
+    def groups(self, rows: Floats | Ints) -> Ints:
         """The group of each element, given as the model's inputs take it."""
         return self._groups.run(None, {"rows": rows.astype(self.guard.layout.dtype)})[0]
 
@@ -94,7 +94,7 @@ class GuardRunner:
 
     @cached_property
     def _answers(self) -> Any:
-        return native_session(self.guard.onnx())
+        return native_session(self.guard.written())
 
     @cached_property
     def _scores(self) -> Any:

@@ -114,8 +114,8 @@ class Writer:
 
     def node(self, op: str, inputs: Sequence[Value], outputs: list[Value], **attributes: Any) -> list[Value]:
         """A node with these outputs."""
-        names = [[one.name for one in side] for side in (inputs, outputs)]
-        self._nodes.append(helper.make_node(op, *names, **attributes))
+        reads, writes = ([one.name for one in side] for side in (inputs, outputs))
+        self._nodes.append(helper.make_node(op, reads, writes, **attributes))
         return outputs
 
     def value(self, dtype: Any, name: str = "") -> Value:
@@ -251,7 +251,8 @@ class Part:
 
     def digest(self) -> str:
         """Changes with any node or weight."""
-        contents = (one.SerializeToString(deterministic=True) for one in (*self.nodes, *self.weights))
+        parts: list[Any] = [*self.nodes, *self.weights]
+        contents = (one.SerializeToString(deterministic=True) for one in parts)
         return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
 

@@ -47,7 +47,7 @@ def detect(trials: Trials, given: Given, size: int | None) -> tuple[Fit, ...]:
         search = _Search(trials, given, size, shapes_of_data(source.inputs, given), True)
         fits = search.best(search.declared(), trusted=True) if search.inputs else ()
         search = _Search(trials, given, size, source.inputs, False)
-        fits = fits or next(filter(None, map(search.best, search.guessed())), None) or search.unpooled()
+        fits = fits or next(filter(None, map(search.best, search.guessed())), ()) or search.unpooled()
     if not fits:
         raise _nothing_fits(trials)
     return fits

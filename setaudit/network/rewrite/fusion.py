@@ -52,8 +52,8 @@ def _weighted_sum(terms: Node, axis: int) -> Node | None:
     """A sum of products with weights that several channels share, or that were divided by their total."""
     for weights, values in either_order(terms, "mul"):
         head = np.arange(weights.width)
-        if isinstance(weights.op, ops.Select):
-            weights, head = weights.inputs[0], weights.op.index
+        if isinstance(select := weights.op, ops.Select):
+            weights, head = weights.inputs[0], select.index
         if found := _normalised(weights, axis):
             return _weighted(found[0], head, values, axis, found[1])
         if weights.width < terms.width:

@@ -230,7 +230,7 @@ class Certifier:
     def _ways_to_move(self, size: int) -> list[tuple[type[Coupled] | type[Moves], SetNet]]:
         """The regions that apply to sets of this size and fit in memory, the tighter one first."""
         ways = [(Coupled, self.coupled)] * self._is_coupled + [(Moves, self.net)] * self.is_core
-        moves = np.count_nonzero(self._scale)
+        moves = int(np.count_nonzero(self._scale))
         return [
             (way, net)
             for way, net in ways

@@ -66,7 +66,7 @@ def exact_movement(arena: Arena, pair: Pair, metric: str | None = None) -> Movem
     if not all(np.isfinite(one).all() for one in outputs):
         return Movement(math.nan, 0.0)
     rounding = Metric(metric).of_steps(np.full(max(map(len, outputs)), sum(allowances)))
-    return Movement(set_distance(*outputs, metric).value, rounding)
+    return Movement(set_distance(outputs[0], outputs[1], metric).value, rounding)
 
 
 def typical_change(arena: Arena, size: int) -> float:

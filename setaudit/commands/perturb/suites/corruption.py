@@ -95,7 +95,8 @@ class CorruptionSuite(Suite):
     def _figures(self) -> dict[str, Any]:
         rows = tuple(map(self._row, self._rows))
         errors = [row.mean_error for row in rows if row.mean_error is not None]
-        figures = {"rows": rows, "skipped": self._skipped, "status": "partial" if self._skipped else "ran"}
+        figures: dict[str, Any] = {"rows": rows, "skipped": self._skipped}
+        figures["status"] = "partial" if self._skipped else "ran"
         if len(errors) == len(rows):
             figures["mean_error"] = float(np.mean(errors))
             figures["set_errors"] = tuple(self._errors[self.finished].round(4).tolist())

@@ -123,12 +123,8 @@ class JetSuite(Suite):
                     before, after = (int(setting.output.predictions(one[index])) for one in (clean, outputs))
                     known = about(setting, int(at[index]), after, change[index])
                     known["prediction"] = before if setting.output.classifies and before != NO_CLASS else None
-                    pair = {"before": rows_of(jets.clean[index]), "after": rows_of(sets[index])}
-                    self._witness[row] = (
-                        (rank, -change[index]),
-                        words,
-                        Counterexample(**known, **pair, tokens=None),
-                    )
+                    known |= {"before": rows_of(jets.clean[index]), "after": rows_of(sets[index])}
+                    self._witness[row] = (rank, -change[index]), words, Counterexample(**known, tokens=None)
 
     def _unsafe(self, row: str) -> Bools:
         """The jets on which the change stays clearly above rounding."""
@@ -203,15 +199,9 @@ class JetSuite(Suite):
                 counterexample=example,
             )
         if (change[-1] > tolerance).any():
-            return replace(
-                row,
-                reason=_FALLING,
-            )
+            return replace(row, reason=_FALLING)
         if not (self._change["soft"][0, tested] > _RESOLVED * tolerance).any():
-            return replace(
-                row,
-                reason=_DROWNED,
-            )
+            return replace(row, reason=_DROWNED)
         return replace(
             row, safe=True, reason=f"On {counted(int(tested.sum()), 'jet')} the change falls to rounding."
         )
@@ -249,7 +239,8 @@ def _distances(outputs: Floats, clean: Floats) -> Floats:
 
 def _momenta(setting: Setting) -> tuple[list[Momentum], list[int]]:
     """The features that `--momentum` names, and those whose coding it leaves to be guessed."""
-    rows, momenta, guessed = setting.sets.rows, {}, []
+    rows, guessed = setting.sets.rows, []
+    momenta: dict[int, Momentum] = {}
     for text in ",".join(map(str, setting.options.momentum)).split(","):
         found = re.fullmatch(r"\s*(\d+)(?::(linear|log|log10)|:log:(\d*\.?\d+))?\s*", text)
         if not found or int(found[1]) >= rows.shape[1] or (found[3] and not float(found[3])):

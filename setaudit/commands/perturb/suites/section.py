@@ -126,7 +126,7 @@ def _corruptions(suite: SuiteResult) -> Iterator[Block]:
     )
     header = ["corruption", *severities, "mean", *["mean mIoU"] * bool(mious)]
     rows = [[name, *map(write, (*values[name], values[name].mean()))] for name in names]
-    rows = [[*row, percent(np.mean(mious[row[0]]))] for row in rows] if mious else rows
+    rows = [[*row, percent(float(np.mean(mious[row[0]])))] for row in rows] if mious else rows
     rest = f" These are the worst {_SHOWN} of {len(rows)}." * (len(rows) > _SHOWN)
     yield Table(header, rows[:_SHOWN], f"The {_MEASURES[key]} at each severity.{rest}")
     if rest:

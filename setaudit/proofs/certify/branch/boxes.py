@@ -111,4 +111,4 @@ def pieces_of(attempt: Attempt) -> BoxPieces:
     """The pieces that the attempt has been split into so far."""
     if "boxes" not in attempt.parts:
         attempt.parts["boxes"] = BoxPieces(attempt)
-    return attempt.parts["boxes"]  # type: ignore[no-any-return]
+    return attempt.parts["boxes"]

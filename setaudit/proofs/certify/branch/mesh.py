@@ -58,7 +58,7 @@ class Mesh:
 
     def _is_outside(self, index: Ints, axis: int, end: int) -> bool:
         """Each facet lies beyond the plane that touches the ball in the direction of the facet's centre."""
-        corners = self.vertices[corners_of(index.take(end, axis))]
+        corners = self.vertices[corners_of(np.asarray(index.take(end, axis)))]
         centres = corners.sum(axis=0)
         beyond = (corners * centres).sum(axis=-1) > (1 + _BEYOND_ROUNDING) * np.linalg.norm(centres, axis=-1)
         small = np.abs(corners).max() < 1 / np.sqrt(_BEYOND_ROUNDING * 1e3)
@@ -191,7 +191,7 @@ class MeshedMoves(Region):
         self.moves, self._mesh = moves, mesh
         pairs = {pool: rivals(moves, pool) for pool in self.pools}
         involved = np.flatnonzero(np.any([found.any(axis=1) for found in pairs.values()], axis=0))
-        tables = [self._tables(one, {pool: pairs[pool][one] for pool in pairs}) for one in involved]
+        tables = [self._tables(int(one), {pool: pairs[pool][one] for pool in pairs}) for one in involved]
         shape = len(involved), len(mesh.vertices)
         for pool in self.pools:
             self._pool(pool, pairs[pool][involved], [table[pool] for table in tables])

@@ -82,4 +82,4 @@ def supposing(attempt: Attempt, row: int) -> Attempt:
     """The attempt on the part of the region where this row fails."""
     if row not in attempt.parts:
         attempt.parts[row] = Supposition(attempt, row)
-    return attempt.parts[row]  # type: ignore[no-any-return]
+    return attempt.parts[row]
