@@ -221,9 +221,8 @@ def main() -> None:
             compare(name, corpus / f"modern/{name}.onnx", modern_net(corpus, name), clouds, eps)
     for name in MODERN[:4] if "formats" in parts else ():
         with tempfile.TemporaryDirectory() as folder:
-            for path in exports(
-                module_of(corpus, name), torch.tensor(clouds[0][:2]).transpose(1, 2), Path(folder)
-            ):
+            example = torch.tensor(clouds[0][:2]).transpose(1, 2).contiguous()
+            for path in exports(module_of(corpus, name), example, Path(folder)):
                 compare(name + path.suffix, path, None, clouds, 0.05)
     for name in ("max", "mean", "sum", "attention", "pointnet") if "benchmark" in parts else ():
         path, count = corpus / f"benchmark/{name}.onnx", 20 if name == "pointnet" else 100

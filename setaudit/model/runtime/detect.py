@@ -102,6 +102,7 @@ class _Search:
 
     def _ranked(self, fits: Sequence[Fit]) -> tuple[Fit, ...]:
         """Chooses among readings that analysis cannot follow to the end. The likeliest wins a tie."""
+        fits = [fit for fit in fits if not any(_shows_a_batch(other, fit) for other in fits)]
         if len(fits) < 2:
             return tuple(fits)
         merits = {fit: self._merit(fit) for fit in fits}
@@ -202,6 +203,14 @@ class _Search:
         reasons = {op.reason for op in unread if isinstance(op, ops.Opaque)}
         pooling = bool(structure.pools) or fit.element_axis is not None
         return pooling and reasons <= forgiven and masks_work and one_set and not batch_as_features
+
+
+def _shows_a_batch(fit: Fit, other: Fit) -> bool:
+    """Whether `fit` ran with another length of the first axis, which `other` takes for features."""
+    first, second = fit.signature.anchor, other.signature.anchor
+    alike = first.name == second.name and fit.signature.set_axis == other.signature.set_axis
+    roles = first.axes[0].role, second.axes[0].role
+    return alike and roles == ("batch", "feature") and fit.batch != second.axes[0].length
 
 
 def _is_transposed(fit: Fit, other: Fit) -> bool:

@@ -1,9 +1,14 @@
 """Models that other people trained and exported."""
 
+import runpy
+
 import numpy as np
 import pytest
+import torch
 
 import setaudit
+from setaudit.model.runtime.load import load_model
+from tests.support.exports import export
 
 pytestmark = pytest.mark.corpus
 
@@ -37,3 +42,11 @@ def test_models_without_data_can_be_probed_and_perturbed(name, dim, sizes, corpu
 
     assert all(one.pairs == 3 and one.max_ratio > 0 for one in setaudit.probe(path, sets).probes)
     assert all(one.flip_rate is not None for one in setaudit.perturb(path, sets).attacks)
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("name", ["dgcnn", "pointnet2", "pct"])
+def test_the_batch_of_a_traced_example_is_not_taken_for_features(corpus, tmp_path, name):
+    module = runpy.run_path(str(corpus / "models/modern/nets.py"), run_name="nets")["NETS"][name]()
+    model = load_model(export(module, (torch.randn(2, 3, 64),), "trace", tmp_path))
+    assert [axis.role for axis in model.signature.anchor.axes] == ["batch", "feature", "set"]
