@@ -70,16 +70,17 @@ def accuracy(corpus, names, folder):
 
 
 def seconds(paths, batches):
-    """For each file, the least CPU time of three passes over the batches. The files take turns."""
+    """For each file, the least CPU time of 3 to 40 passes over the batches. The files take turns."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     sessions, times = [onnxruntime.InferenceSession(path, options) for path in paths], []
-    for session in sessions * 3:
-        name, start = session.get_inputs()[0].name, time.process_time()
-        for batch in batches:
-            session.run(None, {name: batch})
-        times.append(time.process_time() - start)
-    return np.reshape(times, (3, -1)).min(axis=0)
+    while len(times) < 3 * len(paths) or (sum(times) < 10 and len(times) < 40 * len(paths)):
+        for session in sessions:
+            name, start = session.get_inputs()[0].name, time.process_time()
+            for batch in batches:
+                session.run(None, {name: batch})
+            times.append(time.process_time() - start)
+    return np.reshape(times, (-1, len(paths))).min(axis=0)
 
 
 def speed(corpus, names, folder):

@@ -105,13 +105,13 @@ _REGISTERED = (
         "bound",
         "Prove how far the output can move per unit of set distance.",
         (_MODEL, _OPTIONAL_DATA),
-        InAudit("Bounds", "bounds"),
+        InAudit("Bounds", "bounds", per_element=True),
     ),
     Command(
         "probe",
         "Measure how far the output moves between your sets.",
         (_MODEL, _DATA),
-        InAudit("Pairs of your sets", "probes"),
+        InAudit("Pairs of your sets", "probes", per_element=True),
         "the statistics of probe, and that no unlisted pair has a larger ratio",
     ),
     Command(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from setaudit.commands.audit.options import AuditOptions
-from setaudit.commands.audit.result import Change, Comparison, Mismatch
+from setaudit.commands.audit.result import Change, Comparison, CorruptionRatio, Mismatch
 from setaudit.commands.gates import Figure, Tracked, judge
 from setaudit.commands.perturb.result import PerturbResult
 from setaudit.doubts import Doubt
@@ -75,13 +75,25 @@ def compare(baseline: StoredReport, results: Mapping[str, Result], options: Audi
             else:
                 changes += _changes(before, results[name])
         model_sha256 = baseline.content["model"]["sha256"]
+    changes = [change for change, _ in weighed(changes, results, options)]
     return Comparison(
         path=str(baseline.path),
         model_sha256=model_sha256,
-        changes=tuple(change for change, _ in weighed(changes, results, options)),
+        changes=tuple(changes),
+        suites=tuple(_corruption_ratios(changes, results.get("perturb"))),
         mismatches=tuple(mismatches),
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _corruption_ratios(changes: Sequence[Change], result: Result | None) -> Iterator[CorruptionRatio]:
+    """Only for a whole suite, on each of whose corruptions the approved model made some error."""
+    ratios = {one.figure: one.after / one.before for one in changes if one.before and one.after is not None}
+    for suite in (one for one in getattr(result, "suites", ()) if one.status == "ran"):
+        if (names := {f"{suite.suite} {row.name} error" for row in suite.rows}) <= ratios.keys():
+            yield CorruptionRatio(
+                suite=suite.suite, mce=math.fsum(map(ratios.__getitem__, names)) / len(names)
+            )
 
 
 def weighed(

@@ -61,6 +61,14 @@ class Mismatch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CorruptionRatio:
+    """A suite's mCE: the mean over its corruptions of the error, divided by the approved model's."""
+
+    suite: str
+    mce: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     path: str
     model_sha256: str
@@ -68,6 +76,7 @@ class Comparison:
     mismatches: tuple[Mismatch, ...]
     notes: tuple[str, ...] = ()
     """What differs, or is not known, without ruling out a comparison."""
+    suites: tuple[CorruptionRatio, ...] = ()
 
 
 def _part(name: str) -> Any:

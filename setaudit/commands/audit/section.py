@@ -194,6 +194,10 @@ def _baseline(comparison: Comparison) -> list[Block]:
         f"{comparison.path}: {len(changed)} of {counted(len(comparison.changes), 'compared figure')} changed."
     )
     blocks: list[Block] = [Text(summary), *([Bullets(comparison.notes)] if comparison.notes else [])]
+    for one in comparison.suites:
+        blocks.append(
+            Text(f"On {one.suite} the mCE is {number(one.mce, 3)}, where the approved model has 1.")
+        )
     if changed:
         blocks.append(_changes(changed))
     if broken := [f"{one.figure}: {by_set(one)}" for one in comparison.changes if one.newly_broken]:

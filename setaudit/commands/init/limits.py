@@ -227,6 +227,9 @@ def _of_elements(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str
     if row.flip_rate is not None:
         counts = np.stack([row.by_set["flipped"], row.by_set["remaining"]], axis=1)
         yield "max-flip-rate", replace(_of_counts(row.flip_rate, counts, _accuracy), falls=False)
+    if row.certified_accuracy is not None and len(row.certified_elements) == len(row.by_set["clean_counts"]):
+        counts = np.stack([row.certified_elements, row.by_set["clean_counts"][:, 1].sum(axis=1)], axis=1)
+        yield "min-certified", _of_counts(row.certified_accuracy, counts, _accuracy)
 
 
 def mean_share(shares: Floats, falls: bool = False) -> Share:

@@ -111,9 +111,9 @@ def recheck_perturb(session: Session, report: Stored, sets: SetCollection) -> li
             tuned = claims.tuned_again
             check = outcome(label, claims.of_attack(row, stored), "")
             replayed = counted(len(stored["counterexamples"]), "counterexample")
-            done = (
-                f"{replayed} replayed, {counted(len(stored['certified_sets']), 'certificate')} proved again."
-            )
+            proved = len(stored["certified_sets"]) + sum(stored.get("certified_elements", ()))
+            proved += sum(one is not None for one in stored.get("certified_changes", ()))
+            done = f"{replayed} replayed, {counted(proved, 'certificate')} proved again."
             if tuned := claims.tuned_again - tuned:
                 done += f" {tuned:,} of them took tuning again, as no stored slopes proved them."
             done = "The attack was run again, " * claims.can_rerun(row, stored) + done

@@ -129,3 +129,14 @@ def test_the_sets_that_newly_break_are_listed():
     broken, mended = len(change.newly_broken), len(change.newly_mended)
     assert change.chance == pytest.approx(binomtest(broken, broken + mended, alternative="greater").pvalue)
     assert "Newly broken" in setaudit.render(after, "markdown")
+
+
+def test_a_baseline_is_the_reference_of_the_mce(samples):
+    options = {"first": 30, "points": 8, "suite": "pointcloud-c", "skip": ["bound", "probe"]}
+    before = setaudit.audit("model.onnx", "data.npz", **options)
+    Path("before.json").write_text(setaudit.render(before))
+    after = setaudit.audit(samples / "shapes_mean.onnx", "data.npz", baseline="before.json", **options)
+    then, now = (np.array([row.mean_error for row in one.perturb.suites[0].rows]) for one in (before, after))
+    assert [(one.suite, one.mce) for one in after.baseline.suites] == [
+        ("pointcloud-c", pytest.approx(np.mean(now / then)))
+    ]

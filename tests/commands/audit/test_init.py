@@ -107,7 +107,12 @@ def test_attacks_that_cannot_run_are_named():
 @pytest.mark.parametrize(
     ("model", "data", "more", "keys"),
     [
-        ("lamps", "lamps", "--points 32 --suite pointcloud-c", {"min-miou", "max-corruption-error"}),
+        (
+            "lamps",
+            "lamps",
+            "--points 32 --suite pointcloud-c",
+            {"min-miou", "min-certified", "max-corruption-error"},
+        ),
         ("bags", "bags", "", {"min-auc"}),
         ("jets_energy", "jets", "--suite jets --momentum 0", {"require-safe", "min-rejection"}),
         ("molecules", "molecules", "", {"max-error", "max-certified-change"}),
