@@ -19,6 +19,7 @@ PARTS = {
     "linear": f"nn.Linear({WIDTH}, {WIDTH})",
     "wide": f"nn.Linear({WIDTH}, {2 * WIDTH})",
     "narrow": f"nn.Linear({2 * WIDTH}, {WIDTH})",
+    "square": f"nn.Linear({WIDTH}, {WIDTH**2})",
     "score": f"nn.Linear({WIDTH}, 1)",
     "conv": f"nn.Conv1d({WIDTH}, {WIDTH}, 1, groups=2)",
     "batch_norm": f"nn.BatchNorm1d({WIDTH})",
@@ -93,6 +94,16 @@ ELEMENT_LAYERS = [
     "h = {group_norm}(h.transpose(1, 2)).transpose(1, 2)",
     "h = h + {attention}(h, h, h)[0]",
     "h = {act}(h[:, :, None] - h[:, None]).mean(2)",
+    *[
+        "h = {layer_norm}(h + {attention}(h, h, h)[0]); h = h + {act}({linear}(h))",
+        "a = (h @ {linear}(h).transpose(1, 2)).softmax(-1); a = a / (1e-9 + a.sum(1, keepdim=True)); "
+        "h = h + {act}(h - a.transpose(1, 2) @ h)",
+        "h = h @ {square}(h.amax(1)).view(-1, 4, 4)",
+        "i = (h[:, :, None] - h[:, None]).pow(2).sum(-1).topk(2, -1, False)[1].flatten(1); "
+        "g = h.gather(1, i[..., None].expand(-1, -1, 4)).view(h.shape[0], -1, 2, 4); "
+        "h = {act}({linear}(g - h[:, :, None]) + h[:, :, None]).amax(2)",
+    ]
+    * 2,
 ]
 POOLS = [
     *["h.sum(1)", "h.mean(1)", "h.amax(1)", "h.max(1)[0]"] * 2,
@@ -105,6 +116,7 @@ POOLS = [
     "h.sort(1, descending=True)[0][:, 1]",
     "h.topk(2, 1)[0].mean(1)",
     "({score}(h).softmax(1) * h).sum(1)",
+    "({score}(torch.tanh({linear}(h)) * torch.sigmoid({linear}(h))).softmax(1) * h).sum(1)",
     "((2 * h).softmax(1) * h).sum(1)",
     "F.adaptive_avg_pool1d(h.transpose(1, 2), 1).flatten(1)",
     "h.amax(1) - h.amin(1)",

@@ -23,6 +23,7 @@ from tests.support.random_models import DIM, random_model
 ROUTES = ["legacy", "trace", "script"] * 5 + ["static", "static", "pt2", "pt2", "dynamo"]
 """Taken in turn. The last two routes are slow."""
 SETS, STEPS, PAIRS = 8, 20, 48
+INTERACTIONS = {"self-attention": "Attention(", "matrix products": " @ ", "neighbours": "gather("}
 
 
 class Subject:
@@ -235,7 +236,8 @@ def attack_certificates(subject, folder, tally):
         changed, options = edits(subject, sets, attack, limit), {"count": 1, "box": (-limit, limit)}
         flipped = _flips(subject, changed.flatten(0, 1), labels.repeat(len(changed))).reshape(-1, SETS).any(0)
     np.savez(folder / "sets.npz", points=sets.numpy(), labels=labels.numpy())
-    options |= {"certify": rng.choice(["fast", "tight"]).item(), "steps": 1, "restarts": 1, "repeats": 1}
+    level = rng.choice(["fast", "tight", "exhaustive"]).item()
+    options |= {"certify": level, "steps": 1, "restarts": 1, "repeats": 1}
     result = setaudit.perturb(
         subject.path, folder / "sets.npz", attack=str(attack), task="classification", **options
     )
@@ -245,6 +247,8 @@ def attack_certificates(subject, folder, tally):
         yield f"sets {false} are certified against {attack} ({options}), and flip"
     for one in result.sets if attack == "pgd" else ():
         tally["radii"] += bool(one.certified_radius)
+        for name in (name for name, code in INTERACTIONS.items() if code in subject.model.source):
+            tally[f"radii through {name}"] += bool(one.certified_radius)
         if (one.certified_radius or 0) > radii[one.set]:
             yield f"set {one.set} is certified to {one.certified_radius}, and flips at {radii[one.set]}"
     outputs = subject.native(changed.flatten(0, 1)).reshape(len(changed), SETS, -1)
