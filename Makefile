@@ -16,6 +16,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.installed
 	$(BIN)/setaudit audit --config sample_models/demo.toml --json build/demo.json --html build/demo.html
+	$(BIN)/setaudit harden --config sample_models/demo.toml --save build/guarded.onnx
+	$(BIN)/setaudit perturb build/guarded.onnx --config sample_models/demo.toml --attack add-worst --min-certified 0.5
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)

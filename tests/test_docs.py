@@ -65,3 +65,13 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_demo_prints_what_the_readme_quotes(samples, tmp_path, monkeypatch):
+    shutil.copytree(samples, tmp_path / "sample_models")
+    monkeypatch.chdir(tmp_path)
+    runs = [run(line) for line in re.findall(r"\$\(BIN\)/setaudit (.*)", (ROOT / "Makefile").read_text())]
+    assert [one.code for one in runs] == [0, 0, 0]
+    printed = re.sub(r"[\d.]+|─", "", " ".join(one.text for one in runs)).split()
+    for part in code_blocks(ROOT / "README.md", "text")[0].split("...\n"):
+        assert " ".join(re.sub(r"[\d.]+|─", "", part).split()) in " ".join(printed)

@@ -199,12 +199,6 @@ def in_float64(net: SetNet, points: Floats, held: Mapping[str, Floats]) -> tuple
     return output[0], float(_FLOAT64 * (np.linalg.norm(output) + largest))
 
 
-def of_inputs(cast: Callable[[Floats], Floats], dim: int) -> float:
-    """A generous relative error of `cast`, which rounds elements to the model's input type."""
-    probe = np.full((1, dim), np.pi)
-    return max(1e-6, 32 * float(np.abs(cast(probe) / probe - 1).max()))
-
-
 def _disturbed(net: SetNet, run: Run, disturb: Callable[[Node, Floats], Floats]) -> Floats:
     with np.errstate(all="ignore"):
         return net.forward(lambda node, *inputs: disturb(node, apply(node, run, inputs)))[net.output]

@@ -79,8 +79,8 @@ def verdict_of(result: AuditResult) -> tuple[Verdict, str]:
         caveat += (
             " Only model-blind attacks ran, so the worst case is untested: add --attack pgd or add-worst."
         )
-    elif result.perturb and result.gates and (ungated := _ungated_searches(result)):
-        caveat += f" No gate covers {', '.join(ungated)}."
+    elif result.gates:
+        caveat += _ungated_searches(result)
     if not result.gates:
         return (
             "ungated",
@@ -102,16 +102,22 @@ def verdict_of(result: AuditResult) -> tuple[Verdict, str]:
     return verdict, sentences[verdict] + caveat
 
 
-def _ungated_searches(result: AuditResult) -> list[str]:
-    """The worst-case attacks that ran without a limit, each with what it left."""
+def _ungated_searches(result: AuditResult) -> str:
+    """Names the worst-case attacks that ran without a limit, and what the worst of them left."""
     if result.perturb is None or result.baseline:
-        return []
+        return ""
     options = build_options(PerturbOptions, {key: result.perturb.settings.get(key) for key in LIMITS})
-    return [
-        row.name + (f", which leaves an accuracy of {percent(row.accuracy)}" * (row.accuracy is not None))
+    rows = [
+        row
         for row in result.attacks
         if row.searched and not options.gates_on(row.attack, row.count if row.eps is None else row.eps)
     ]
+    if not rows:
+        return ""
+    worst, *others = sorted(rows, key=lambda row: 1.0 if row.accuracy is None else row.accuracy)
+    left = f", which leaves an accuracy of {percent(worst.accuracy)}" * (worst.accuracy is not None)
+    more = f", nor {', '.join(one.name for one in others)}" * bool(others)
+    return f" No gate covers {worst.name}{left}{more}."
 
 
 def _not_run(name: str, part: PartStatus) -> Gate:

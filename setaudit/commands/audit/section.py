@@ -1,11 +1,13 @@
 """The report of an audit: the verdict and what matters first, each part's own section last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from setaudit.commands.audit.baseline import by_set, written
 from setaudit.commands.audit.result import AuditResult, Change, Comparison
 from setaudit.commands.bound.result import Bound
+from setaudit.commands.perturb.suites.section import overview
 from setaudit.figures import MISSING, counted, lower, number, percent, upper
 from setaudit.options.commands import PARTS
 from setaudit.report import head
@@ -81,6 +83,7 @@ def section(result: AuditResult) -> list[Block]:
         *titled("Against the baseline", _baseline(result.baseline) if result.baseline else []),
         *titled("Output change per unit of set distance", _sensitivity(result)),
         *titled("Under attack", _attacks(result)),
+        *titled("Suites", overview(result.perturb.suites if result.perturb else ())),
         *titled("Under shift", _shifts(result)),
         *titled("Symmetries", _symmetries(result)),
         *titled("Not run", [Facts(not_run)] if not_run else []),
@@ -136,28 +139,30 @@ def _upper(bound: Bound) -> Cell:
 
 
 def _attacks(result: AuditResult) -> list[Block]:
-    if not result.attacks or result.perturb is None:
-        return []
+    """Each column takes a field of a row, and the clean figure from the field `clean_` of that name."""
+    figures: dict[Column, tuple[str, Callable[[Any], str]]] = {
+        Column("accuracy", "observed"): ("accuracy", percent),
+        Column("certified", "proved"): ("certified_accuracy", percent),
+        Column("flip rate", "observed"): ("flip_rate", percent),
+        Column("mIoU", "observed"): ("miou", percent),
+        Column("AUC", "observed"): ("auc", number),
+        Column("RMS error", "observed"): ("error", number),
+        Column("largest output change", "observed"): ("output_change", lambda one: number(one and one.max)),
+    }
+    if result.perturb and result.perturb.task in ("regression", "embedding"):
+        figures[Column("at most", "proved")] = "certified_change", lambda one: upper(one and one.max)
     rows: list[list[Cell]] = [
         [
             attack.name if attack.status == "ran" else Marked(f"{attack.name} ({attack.status})", "warning"),
-            percent(attack.accuracy),
-            percent(attack.certified_accuracy),
-            percent(attack.flip_rate),
-            number(attack.output_change.max if attack.output_change else None),
+            *(write(getattr(attack, name)) for name, write in figures.values()),
         ]
         for attack in result.attacks
     ]
-    if result.perturb.clean_accuracy is not None:
-        rows.insert(0, ["none", percent(result.perturb.clean_accuracy), "", "", ""])
-    columns = [
-        Column("attack"),
-        Column("accuracy", "observed"),
-        Column("certified", "proved"),
-        Column("flip rate", "observed"),
-        Column("largest output change", "observed"),
-    ]
-    return [_filled(Table(columns, rows))]
+    for attack in [one for one in result.attacks if one.status == "ran"][:1]:
+        clean = [(getattr(attack, f"clean_{name}", None), write) for name, write in figures.values()]
+        if any(value is not None for value, _ in clean):
+            rows.insert(0, ["none", *("" if value is None else write(value) for value, write in clean)])
+    return [_filled(Table(["attack", *figures], rows))] if rows else []
 
 
 def _shifts(result: AuditResult) -> list[Block]:

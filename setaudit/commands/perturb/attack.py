@@ -41,10 +41,6 @@ class Attacker:
         """The checks that the row's search failed. Ask after its last chunk."""
         return self._logs[row].doubts if row in self._logs else ()
 
-    def unsearched(self, row: Row) -> int:
-        """On how many unbroken sets the time limit cut the row's search short. Ask after its last chunk."""
-        return len(self._logs[row].unfinished) if row in self._logs else 0
-
     def replays(self, row: Row, chunk: Chunk, smaller: Replay | None) -> Iterator[Replay]:
         """One replay for each draw. A search also starts from its result at a `smaller` budget."""
         verifier, attack = self.setting.verifier, row.attack

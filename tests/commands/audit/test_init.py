@@ -122,4 +122,7 @@ def test_each_field_gets_its_own_gates(samples, model, data, more, keys):
     files = f"{samples}/fields/{model}.onnx {samples}/fields/{data}.npz"
     line = f"init {files} --attack jitter,noise --sample 60 --repeats 1 --skip probe,bound {more} --force"
     assert run(f"{line} --no-config").code == 0
-    assert keys <= set(policy()["perturb"]) and run("audit").code == 0
+    done = run("audit")
+    assert keys <= set(policy()["perturb"]) and done.code == 0
+    shown = {"lamps": "mean error", "bags": "AUC", "jets": "soft safe", "molecules": "RMS error"}
+    assert shown[data] in done.text

@@ -62,14 +62,8 @@ def overview(suites: Sequence[SuiteResult]) -> list[Block]:
             text = (
                 f"mean error {percent(suite.mean_error)}; worst is {worst.name}, {percent(worst.mean_error)}"
             )
-        rows.append(
-            [
-                suite.suite
-                if suite.status == "ran"
-                else Marked(f"{suite.suite} ({suite.status})", "warning"),
-                text,
-            ]
-        )
+        flawed = Marked(f"{suite.suite} ({suite.status})", "warning")
+        rows.append([suite.suite if suite.status == "ran" else flawed, text])
     return [Table(["suite", Column("result", "observed")], rows)] if rows else []
 
 
