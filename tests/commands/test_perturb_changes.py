@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import setaudit
+from tests.support import onnx_text
 from tests.support.perturb import faults, small_model
 from tests.support.probe import clouds, saved, tiny
 
@@ -87,3 +88,19 @@ def test_exhaustive_certifies_more_and_its_splits_are_checked_again(samples, tmp
     (tmp_path / "report.json").write_text(setaudit.render(result))
     monkeypatch.delattr("setaudit.tuning.branching._refute")
     assert setaudit.verify("report.json").exit_code == 0
+
+
+def test_slow_proofs_that_fall_far_short_are_given_up_unless_something_insists(tmp_path, monkeypatch):
+    text = """g (float[b, n, 3] x) => (float[b, 3] y) {
+      t = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, t) a = Softmax<axis=2>(s) h = MatMul(a, x)
+      y = ReduceMax<keepdims=0>(h, axes) }"""
+    model = onnx_text.saved(onnx_text.parsed(text, axes=[1]), tmp_path)
+    monkeypatch.setattr("setaudit.commands.perturb.certificates.QUICK_WORK", 0)
+    data = saved(tmp_path / "data.npz", [one + np.eye(3)[0] for one in clouds(8)], labels=[0] * 8)
+    options = {"attack": "pgd", "eps": [1e-5, 1.0], "steps": 1, "restarts": 1}
+    result = setaudit.perturb(model, data, **options)
+    near, far = result.attacks
+    assert near.certified_accuracy == near.clean_accuracy and not near.certificate_reason
+    assert far.certified_accuracy == 0 and "given up" in far.certificate_reason
+    assert faults(result, json.loads(setaudit.render(result))) == []
+    assert not setaudit.perturb(model, data, min_certified=0.1, **options).attacks[1].certificate_reason

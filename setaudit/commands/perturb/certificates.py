@@ -13,7 +13,7 @@ from setaudit.commands.perturb.constants import Constants
 from setaudit.commands.perturb.guards import GuardProofs
 from setaudit.commands.perturb.margins import Margins
 from setaudit.commands.perturb.plan import Row
-from setaudit.commands.perturb.propagation import LENIENCY, Certified, Propagator
+from setaudit.commands.perturb.propagation import LENIENCY, QUICK_WORK, Certified, Propagator
 from setaudit.commands.perturb.setting import Setting
 from setaudit.figures import counted
 from setaudit.proofs.certify.certifier import SetClaim, TooMuchWork
@@ -25,6 +25,8 @@ from setaudit.tuning.stored import SlopeFile
 
 _LARGEST_RADIUS = 1e12
 """Stands in for the radius of a prediction that nothing changes."""
+_RADII_WORK, _TRIED_FIRST = 3 * QUICK_WORK, 3
+_HOPELESS = "It fell far short on the clearest sets. Pass --certify fast to try them all, or a smaller --eps."
 
 NamedTuner = Callable[[str, Attempt], None]
 """It first takes a name for the set and the threat."""
@@ -65,7 +67,8 @@ class Certificates:
         """Lipschitz radii, and with a `guess` to start from, those of propagation by bisection."""
         if self.obstacle or not self._setting.covered.any():
             return
-        propagates = guess is not None and self._proofs.refusal(Move(1.0)) is None
+        proofs = self._proofs
+        propagates = guess is not None and not (proofs.refusal(Move(1.0)) or proofs.may_spare(_RADII_WORK))
         self.has_radii = propagates or self._has_constants(Move(1.0))
         with progress.task("Certifying radii", len(self._positions)) as advance:
             for position in self._positions:
@@ -73,7 +76,7 @@ class Certificates:
                 if guess is not None and propagates:
                     lead = float(self.margins.leads(position, Move(guess)).min())
                     claim, known = self._claim(position, Move(guess)), float(self.radii[position])
-                    self.radii[position] = self._proofs.certifier.radius(claim, lead, known, guess)
+                    self.radii[position] = proofs.certifier.radius(claim, lead, known, guess)
                 advance(1)
 
     def certify(self, threat: Threat, broken: Bools) -> Certified:
@@ -99,20 +102,29 @@ class Certificates:
         for position in np.flatnonzero(right).tolist():
             by_lipschitz[position] = self._by_lipschitz(position, threat)
             safe[position] = by_lipschitz[position] or self._within_radius(position, threat)
+        if not refusal and proofs.may_spare(QUICK_WORK) and self._is_hopeless(threat, right & ~safe):
+            refusal = TooMuchWork(f"Bound propagation was given up. {_HOPELESS}")
         if not refusal:
             surplus, late = self._propagate(threat, right & ~safe, broken)
             safe |= surplus > 0
         if isinstance(threat, Move):
-            self.radii[safe], self.has_radii = np.maximum(self.radii[safe], threat.radius), True
+            self.radii[safe] = np.maximum(self.radii[safe], threat.radius)
+            self.has_radii |= not refusal or bool(safe.any())
         undecided = self._setting.right & ~safe & ~broken
-        caveats = [
-            f"Only Lipschitz constants were used. {refusal}" * bool(refusal),
-            proofs.uncovered(covered),
-        ]
+        only = "Only Lipschitz constants were used. " * bool(refusal and self._has_constants(threat))
+        caveats = [f"{only}{refusal or ''}", proofs.uncovered(covered)]
         if count := int(np.count_nonzero(late & undecided)):
             caveats.append(str(progress.unfinished(f"before the proofs for {counted(count, 'set')}")))
         untried = undecided & (~covered | late | isinstance(refusal, TooMuchWork))
         return Certified(safe, by_lipschitz, " ".join(filter(None, caveats)) or None, untried)
+
+    def _is_hopeless(self, threat: Threat, wanted: Bools) -> bool:
+        """Whether the sets with the largest leads each miss a proof by more than their lead."""
+        leads = {at: self.margins.leads(at, threat).min() for at in np.flatnonzero(wanted).tolist()}
+        clearest = sorted(leads, key=leads.__getitem__)[-_TRIED_FIRST:]
+        return len(leads) > _TRIED_FIRST and all(
+            progress.time_left() and self._surplus(at, threat, None) < -leads[at] for at in clearest
+        )
 
     def _propagate(self, threat: Threat, wanted: Bools, broken: Bools) -> tuple[Floats, Bools]:
         """The surplus of each set, and the sets for which time ran out.

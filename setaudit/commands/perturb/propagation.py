@@ -58,7 +58,8 @@ class Propagator:
         searching = any(row.attack.search for row in rows)
         self.level = options.certify if options.certify != "auto" else "tight" if searching else "fast"
         gated = options.min_certified or options.max_certified_change
-        self._asked = bool(options.certify != "auto" or searching or gated)
+        self._insists = bool(options.certify != "auto" or gated)
+        self._asked = self._insists or searching
         self._noise: dict[int, float] = {}
 
     @cached_property
@@ -125,6 +126,10 @@ class Propagator:
     def work(self) -> float:
         """Roughly the multiplications of a quick proof for every set."""
         return self.certifier.work(self._setting.sets.sizes)
+
+    def may_spare(self, work: float) -> bool:
+        """Whether proofs on pairs of elements, which nothing insists on, would take more than this work."""
+        return not self._insists and any(node.order > 1 for node in self.net.nodes) and self.work > work
 
     def can_check(self, position: int, threat: Threat) -> bool:
         """Whether propagation applies to this set, whatever it costs."""
