@@ -142,7 +142,8 @@ def modern_net(corpus: Path, name: str) -> Net:
 
 def data_of(path: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
     arrays = np.load(path)
-    return arrays["points"][:count].astype(np.float32), arrays["labels"][:count].astype(np.int64)
+    (sets,) = (one for one in arrays.values() if one.ndim == 3)
+    return sets[:count].astype(np.float32), arrays["labels"][:count].astype(np.int64)
 
 
 def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:

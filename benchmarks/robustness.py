@@ -1,14 +1,13 @@
 """Attacked and certified accuracy: python -m benchmarks.robustness CORPUS [PART ...]
 
-Parts: `moves` and `additions` bracket the benchmark models, `gap` tries the slowest proof on PointNet,
-`published` sets the searches against the random attacks on other people's models, and `memory` repeats
-one run with more and more sets. Times are CPU seconds.
+Parts: `moves` and `additions` bracket the benchmark models, `published` sets the searches against the random
+attacks on other people's models, and `memory` repeats one run with more and more sets. Times are CPU seconds.
 """
 
 import argparse
 import multiprocessing
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +17,18 @@ from setaudit import perturb
 from setaudit.commands.perturb.result import AttackResult, PerturbResult
 from setaudit.figures import number, percent
 
-References = Mapping[Any, tuple[float, float]]
-
 CLOUDS = {"mean": 200, "max": 200, "pointnet": 50}
-
-# Certified and attacked accuracy in %, that an earlier implementation of CROWN and PGD reached here.
 MOVES = {
-    "mean": {0.003: (53, 53.5), 0.01: (49, 49.5), 0.03: (31.5, 34), 0.05: (12, 19)},
-    "max": {0.003: (85, 85), 0.01: (77.5, 79), 0.03: (46, 56), 0.05: (10.5, 36)},
-    "pointnet": {0.001: (74, 74), 0.003: (74, 74), 0.01: (10, 72), 0.03: (0, 46)},
+    "mean": [0.003, 0.01, 0.03, 0.05],
+    "max": [0.003, 0.01, 0.03, 0.05],
+    "pointnet": [0.001, 0.003, 0.01, 0.03],
 }
 ADDITIONS = {
-    ("mean", 1): {1: (46.5, 46.5), 2: (33, 35.5), 5: (2.5, 7.5)},
-    ("max", 1): {1: (0, 0.5), 5: (0, 0)},
-    ("max", 0.25): {1: (69.5, 71.5), 5: (69.5, 70.5)},
-    ("pointnet", 1): {1: (0, 6), 5: (0, 0)},
-    ("pointnet", 0.25): {1: (0, 66), 5: (0, 54)},
+    ("mean", 1): [1, 2, 5],
+    ("max", 1): [1, 5],
+    ("max", 0.25): [1, 5],
+    ("pointnet", 1): [1, 5],
+    ("pointnet", 0.25): [1, 5],
 }
 PUBLISHED: dict[str, dict[str, Any]] = {
     "pointnet_modelnet40": {"sample": 20, "eps": 0.02},
@@ -41,7 +36,7 @@ PUBLISHED: dict[str, dict[str, Any]] = {
     "l1_qdeepsets": {"sample": 300, "eps": 0.05},
     "centerpoint_pfe_waymo": {"sample": 300, "eps": 0.05},
 }
-_HEAD = ("clean", "Lipschitz", "certified", "reference", "attacked", "reference", "seconds")
+_HEAD = ("clean", "Lipschitz", "certified", "attacked", "seconds")
 
 
 def timed(model: Path, data: Any, **options: Any) -> tuple[PerturbResult, float]:
@@ -59,40 +54,29 @@ def table(*titles: str) -> None:
     print("|---" + "|--:" * (len(titles) - 1) + "|")
 
 
-def brackets(
-    corpus: Path, model: str, key: str, references: References, **options: Any
-) -> Iterator[list[Any]]:
+def brackets(corpus: Path, model: str, key: str, every: list[Any], **options: Any) -> Iterator[list[Any]]:
     """A small model is run once for each budget. PointNet takes all in one run, whose time they share."""
     folder = corpus / "models" / "benchmark"
-    for budgets in [list(references)] if model == "pointnet" else [[one] for one in references]:
+    for budgets in [every] if model == "pointnet" else [[one] for one in every]:
         given = {"first": CLOUDS[model], key: budgets, **options}
         result, seconds = timed(folder / f"{model}.onnx", folder / "clouds.npz", **given)
         for budget, row in zip(budgets, result.attacks, strict=True):
-            certified, attacked = references[budget]
-            figures = [row.clean_accuracy, row.certified_by_lipschitz, row.certified_accuracy]
-            figures += [certified / 100, row.accuracy, attacked / 100]
+            figures = row.clean_accuracy, row.certified_by_lipschitz, row.certified_accuracy, row.accuracy
             yield [budget, *map(percent, figures), f"{seconds / len(budgets):.1f}"]
 
 
 def moves(corpus: Path) -> None:
     table("model", "eps", *_HEAD)
-    for model, references in MOVES.items():
-        for cells in brackets(corpus, model, "eps", references, attack="pgd"):
+    for model, budgets in MOVES.items():
+        for cells in brackets(corpus, model, "eps", budgets, attack="pgd"):
             show(model, *cells)
 
 
 def additions(corpus: Path) -> None:
     table("model", "box", "count", *_HEAD)
-    for (model, side), references in ADDITIONS.items():
-        for cells in brackets(corpus, model, "count", references, attack="add-worst", box=(-side, side)):
+    for (model, side), budgets in ADDITIONS.items():
+        for cells in brackets(corpus, model, "count", budgets, attack="add-worst", box=(-side, side)):
             show(model, f"±{side}", *cells)
-
-
-def gap(corpus: Path) -> None:
-    table("model", "eps", *_HEAD)
-    references = {0.01: MOVES["pointnet"][0.01]}
-    for cells in brackets(corpus, "pointnet", "eps", references, attack="pgd", certify="exhaustive"):
-        show("pointnet, exhaustive", *cells)
 
 
 def strength(row: AttackResult) -> str:
@@ -143,7 +127,7 @@ def memory(corpus: Path) -> None:
         show(f"{count:,}", f"{data:.1f}", f"{peak:.0f}")
 
 
-PARTS = {"moves": moves, "additions": additions, "published": published, "memory": memory, "gap": gap}
+PARTS = {"moves": moves, "additions": additions, "published": published, "memory": memory}
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from setaudit.arrays import Floats
 from setaudit.data.collection import SetCollection
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
-from setaudit.network.evaluate import Run, apply, evaluate, evaluate_nodes
+from setaudit.network.evaluate import Run, evaluate, evaluate_nodes
 from setaudit.network.network import Node, SetNet
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def of_runtime(net: SetNet, points: Floats, held: Mapping[str, Floats], precisio
 
     draws = [partial(disturb, np.random.default_rng(seed), sign) for seed in range(2) for sign in (1, -1)]
     exact = evaluate(net, run.sets, held)
-    changes = [np.linalg.norm(_disturbed(net, run, draw) - exact) for draw in draws]
+    changes = [np.linalg.norm(evaluate_nodes([net.output], run, draw)[0] - exact) for draw in draws]
     return float(4 * np.nan_to_num(changes, nan=np.inf, posinf=np.inf).max())
 
 
@@ -144,7 +144,7 @@ def network_noise(net: SetNet, points: Floats, held: Mapping[str, Floats], preci
     def disturb(_: Node, value: Floats) -> Floats:
         return value * (1 + precision * rng.uniform(-1, 1, value.shape))
 
-    changes = [np.linalg.norm(_disturbed(net, run, disturb) - exact) for _ in range(_DRAWS)]
+    changes = [np.linalg.norm(evaluate_nodes([net.output], run, disturb)[0] - exact) for _ in range(_DRAWS)]
     return float(np.nanmax([0.0, *changes]))
 
 
@@ -197,11 +197,6 @@ def in_float64(net: SetNet, points: Floats, held: Mapping[str, Floats]) -> tuple
     *inner, output = evaluate_nodes([*watched, net.output], Run(NUMPY, points[None], held))
     largest = max(np.abs(value).max(initial=0, where=np.isfinite(value)) for value in inner)
     return output[0], float(_FLOAT64 * (np.linalg.norm(output) + largest))
-
-
-def _disturbed(net: SetNet, run: Run, disturb: Callable[[Node, Floats], Floats]) -> Floats:
-    with np.errstate(all="ignore"):
-        return net.forward(lambda node, *inputs: disturb(node, apply(node, run, inputs)))[net.output]
 
 
 def _reversed(sets: SetCollection) -> SetCollection:

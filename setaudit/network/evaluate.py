@@ -1,6 +1,7 @@
 """Values and gradients of a set network on a batch of equal-sized sets."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,50 @@ from setaudit.network.ops.pointwise import BINARY
 
 __all__ = ["BINARY", "REDUCTIONS", "Run", "apply", "evaluate", "evaluate_nodes", "gradient_of", "values_of"]
 
+Alter = Callable[[Node, Array], Array]
+_LEAST_PIECE, _PIECE_VALUES = 2048, 1 << 21
+_JOINS = ("sum", "mean", "max", "min")
+
 
 def evaluate(net: SetNet, sets: Any, held: Mapping[str, Any] | None = None, xp: Any = NUMPY) -> Any:
     """The output `[batch, width]` for sets `[batch, n, dim]`. A held input that is not given is zero."""
     return evaluate_nodes([net.output], Run(xp, sets, held or {}))[0]
 
 
-def evaluate_nodes(wanted: Sequence[Node], run: Run) -> list[Array]:
-    """The values of the `wanted` nodes, each `[batch, n, ..., width]`."""
+def evaluate_nodes(wanted: Sequence[Node], run: Run, alter: Alter = lambda node, value: value) -> list[Array]:
+    """The values of the `wanted` nodes, each `[batch, n, ..., width]`. `alter` may change each one."""
+
+    def values(wanted: Sequence[Node], run: Run, known: Mapping[Node, Array]) -> list[Array]:
+        nodes = [node for node in ancestry(wanted, known) if node not in known]
+        found = forward(nodes, lambda node, *inputs: alter(node, apply(node, run, inputs)), known, wanted)
+        return [run.in_full(found[node], node) for node in wanted]
+
     with np.errstate(all="ignore"):
-        values = forward(ancestry(wanted), lambda node, *inputs: apply(node, run, inputs), keep=wanted)
-    return [run.in_full(values[node], node) for node in wanted]
+        pools, step = _in_pieces(wanted, run)
+        if not pools:
+            return values(wanted, run, {})
+        pieces = [replace(run, sets=run.sets[:, at : at + step]) for at in range(0, run.size, step)]
+        parts, shares = [values(pools, one, {}) for one in pieces], [one.size / run.size for one in pieces]
+        joined = {pool: _joined(pool, [part[at] for part in parts], shares) for at, pool in enumerate(pools)}
+        return values(wanted, run, joined)
+
+
+def _in_pieces(wanted: Sequence[Node], run: Run) -> tuple[list[Node], int]:
+    """The pools of a set that is too large to hold at once, if pieces of it will do, and their size."""
+    if run.size <= _LEAST_PIECE or run.xp is not NUMPY or any(node.order for node in wanted):
+        return [], 0
+    pools = [node for node in ancestry(wanted) if not node.order and any(one.order for one in node.inputs)]
+    before = ancestry(one for pool in pools for one in pool.inputs)
+    joinable = all(isinstance(pool.op, ops.Pool) and pool.op.kind in _JOINS for pool in pools)
+    alone = ops.Local | ops.Input | ops.Held | ops.Const | ops.Spread
+    if not (joinable and all(node.order < 2 and isinstance(node.op, alone) for node in before)):
+        return [], 0
+    return pools, max(_LEAST_PIECE, _PIECE_VALUES // max((node.width for node in before), default=1))
+
+
+def _joined(pool: Node, parts: Sequence[Array], shares: Sequence[float]) -> Array:
+    kind = getattr(pool.op, "kind", "")
+    return np.average(parts, 0, shares) if kind == "mean" else getattr(np, kind)(parts, axis=0)
 
 
 def apply(node: Node, run: Run, inputs: Sequence[Array]) -> Array:

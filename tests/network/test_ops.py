@@ -7,7 +7,7 @@ import pytest
 
 from setaudit.network import ops
 from setaudit.network.backend import NUMPY
-from setaudit.network.evaluate import Run, evaluate, gradient_of, values_of
+from setaudit.network.evaluate import Run, evaluate, evaluate_nodes, gradient_of, values_of
 from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet, make
 from setaudit.network.ops.linear import merged
@@ -32,6 +32,7 @@ from tests.support.bounds import (
     ratio,
     table,
 )
+from tests.support.perturb import FED_BACK, GRAPHS, graph
 
 OPERATIONS = [one for one in map(vars(ops).get, ops.__all__) if is_dataclass(one) and issubclass(one, ops.Op)]
 
@@ -155,3 +156,19 @@ def test_the_recipe_for_a_new_operation(monkeypatch):
     assert ratio(net.output, [0.99], [1], "emd") <= table(net.output, box=cube(0, 1))["emd", "any"].upper
     monkeypatch.setitem(rules.RULES, Hypot, hypot_rule)
     assert table(net.output)["emd", "any"].upper == pytest.approx(3)
+
+
+@pytest.mark.parametrize("name", GRAPHS | FED_BACK)
+def test_a_large_set_in_pieces_gives_what_it_does_whole(name, monkeypatch):
+    random = np.random.default_rng(0)
+    net, sets, sizes = graph(name, random), random.normal(size=(2, 11, 2)), set()
+    whole = evaluate(net, sets)
+    monkeypatch.setattr("setaudit.network.evaluate._LEAST_PIECE", 4)
+    monkeypatch.setattr("setaudit.network.evaluate._PIECE_VALUES", 0)
+
+    def watch(node, value):
+        sizes.update(value.shape[1:2] * (node is net.input))
+        return value
+
+    np.testing.assert_allclose(evaluate_nodes([net.output], Run(NUMPY, sets), watch)[0], whole, atol=1e-12)
+    assert sizes == ({11} if name in (*FED_BACK, "attention", "logsumexp") else {4, 3})

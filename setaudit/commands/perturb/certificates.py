@@ -169,9 +169,13 @@ class Certificates:
         return min(max((safe[metric] / reach[metric] for metric in safe), default=0.0), _LARGEST_RADIUS)
 
     def _by_lipschitz(self, position: int, threat: Threat) -> bool:
-        safe = self.margins.safe_distances(position, threat)
-        reach = threat.reach(self._setting.sets[position], self._setting.domain) if safe else {}
-        return any(reach[metric] < distance for metric, distance in safe.items())
+        """The allowance for rounding is slow to measure on large sets, so it is left out at first."""
+        for rounded in (False, True):
+            safe = self.margins.safe_distances(position, threat, rounded)
+            reach = threat.reach(self._setting.sets[position], self._setting.domain) if safe else {}
+            if not any(reach[metric] < distance for metric, distance in safe.items()):
+                return False
+        return True
 
     def holds(self, position: int, threat: Threat) -> bool:
         """Whether a stated certificate can be proved again, allowing for another machine's rounding."""

@@ -60,23 +60,24 @@ class Margins:
         """The lead over each other class, less the clearance."""
         return self.rivals(position) @ self.scores[position] - self.clearance(position, threat)
 
-    def safe_distances(self, position: int, threat: Threat) -> dict[str, float]:
+    def safe_distances(self, position: int, threat: Threat, rounded: bool = True) -> dict[str, float]:
         """For each metric with a constant, a distance within which the set keeps its prediction."""
         size = int(self._setting.sets.sizes[position])
         proofs = self._constants.between(size, threat.size_after(size) or size)
+        noise = self.proofs.noise(threat) if rounded and proofs else 0.0
         with np.errstate(divide="ignore", invalid="ignore"):
-            return {metric: self._safe_distance(position, proof, threat) for metric, proof in proofs.items()}
+            return {metric: self._safe_distance(position, proof, noise) for metric, proof in proofs.items()}
 
-    def _safe_distance(self, position: int, proof: Proof, threat: Threat) -> float:
+    def _safe_distance(self, position: int, proof: Proof, noise: float) -> float:
         """A row `a` of the specification moves at most `|a|` times as far as the output; pairs do better."""
         setting = self._setting
         rows, limits = setting.output.specification(setting.outputs[position])
-        leads = rows @ setting.outputs[position] - limits - PER_LEAD * setting.rounding[position]
-        leads -= self.proofs.noise(threat)
+        leads = rows @ setting.outputs[position] - limits - PER_LEAD * setting.rounding[position] - noise
         found = [(leads / (np.linalg.norm(rows, axis=1) * np.float64(proof.upper))).min()]
         if (pairs := self._pair_constants(proof)) is not None:
             prediction = setting.predictions[position]
-            found.append((self.leads(position, threat) / np.delete(pairs[prediction], prediction)).min())
+            leads = self.rivals(position) @ self.scores[position] - self._measured_clearance[position] - noise
+            found.append((leads / np.delete(pairs[prediction], prediction)).min())
         return float(np.fmax.reduce([0.0, *found])) * (1 - ARITHMETIC)
 
     def _pair_constants(self, proof: Proof) -> Floats | None:

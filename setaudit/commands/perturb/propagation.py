@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Setting
@@ -23,6 +24,7 @@ QUICK_WORK = 6e10
 """Unless a flag or a gate asks for it, propagation runs beside random attacks only below this much work."""
 LENIENCY = 0.5
 """The share of the allowance for rounding that a stated certificate must still clear."""
+_RUNS_PER_PROOF, _ALWAYS_SECONDS = 100, 3.0
 _COMPARED, _AGREEMENT = 24, 1e-4
 """A network with nearest neighbours must match the runtime on so many sets, to this share of the output."""
 
@@ -70,6 +72,8 @@ class Propagator:
             return "Certificates were turned off with --certify none."
         if model.misread:
             return f"Nothing can be proved, because {model.misread}."
+        if progress.time_left() < np.inf and self._seconds > max(progress.time_left(), _ALWAYS_SECONDS):
+            return str(progress.unfinished("before any proof, as these sets are large"))
         if model.exact:
             return None
         node = model.structure.net.opaque[0]
@@ -79,6 +83,12 @@ class Propagator:
         except ops.Unsupported as error:
             return f"No proof passes node {(error.node or node).name}, which {error}."
         return f"Nothing can be proved, because the neighbours of node {node.name} are not the runtime's."
+
+    @property
+    def _seconds(self) -> float:
+        """Roughly what the proofs for the largest set take, which cannot be cut short."""
+        sizes = self._setting.sets.sizes
+        return float(_RUNS_PER_PROOF * self._setting.seconds * sizes.max() / sizes.sum())
 
     def _matches_runtime(self, net: SetNet) -> bool:
         """A near tie may go either way, so each set also has a second chance, slightly moved."""
