@@ -128,7 +128,7 @@ def segments(corpus: Path) -> None:
             )
             (slope,) = torch.autograd.grad(loss.sum(), x)
             move = x.detach() + eps / 4 * torch.nn.functional.normalize(slope, dim=2, eps=1e-30) - clean
-            x = clean + move * (eps / move.norm(dim=2, keepdim=True)).clamp(max=1)
+            x = clean + move * (eps / move.norm(dim=2, keepdim=True).clamp_min(1e-30)).clamp(max=1)
         return worst.numpy().ravel()
 
     for eps in (0.02, 0.05):

@@ -65,7 +65,7 @@ class PooledCore:
         latents = dict(zip(self.pools, self._masked(sets), strict=True))
         if (maxed := latents.get("Max")) is not None:
             winners = w("ArgMax", maxed, axis=1, keepdims=0)
-            if len(latents) == 1:
+            if self._only_winners_matter:
                 tried = w("ScatterElements", tried & False, winners, winners >= 0, axis=1)
         tried |= sets.positions() == 0
         pairs = w("NonZero", tried)
@@ -112,6 +112,12 @@ class PooledCore:
         totals = [latent.reduce(kind, 1) for kind, latent in zip(self.pools, sets.latents, strict=True)]
         counts = rows.length([1]).to(np.float32).expand(rows.length([0]), 1)
         return w.model((w.call(self.head, "head", [*totals, counts, *held], np.float32)[0], None)), plain
+
+    @property
+    def _only_winners_matter(self) -> bool:
+        """Whether the head sees nothing but maxima. The count divided by itself is a column of ones."""
+        readers = [(node.op_type, *node.input) for node in self.head.nodes if "in1" in node.input]
+        return self.pools == ("Max",) and set(readers) <= {("Div", "in1", "in1")}
 
     def _masked(self, sets: SetTensors) -> Iterator[Value]:
         """The latents, overwritten with their pool's neutral value where a row is not real."""

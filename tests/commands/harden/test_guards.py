@@ -9,6 +9,7 @@ import pytest
 import setaudit
 from setaudit.model.graph.onnx.lower import nodes_within
 from setaudit.model.guards.guard import recognised
+from tests.support import onnx_text
 from tests.support.guards import HOSTILE, TINY, answers, each_edit, grid_sets, outputs, tiny_model
 
 GUARDS = {
@@ -118,3 +119,17 @@ def test_each_format_gives_the_same_guard(samples, tmp_path, suffix):
     planted = np.concatenate([clouds, np.full((20, 1, 3), 7, np.float32)], axis=1)
     right = outputs(path, **{name: planted}).argmax(axis=1) == labels
     assert chosen.certified_accuracy > 0.7 and right[list(chosen.certified_sets)].all()
+
+
+def test_a_head_that_reads_the_size_makes_every_element_matter(tmp_path):
+    """The class is 1 once the size exceeds 3.5 plus the two maxima. The planted element wins neither."""
+    text = """g (float[b, n, 2] x) => (float[b, 2] y) {
+      m = ReduceMax<keepdims=0>(x, one) s = Shape<start=1, end=2>(x) n = Cast<to=1>(s)
+      a = MatMul(m, weights) c = Mul(n, second) d = Add(a, c) y = Add(d, bias) }"""
+    constants = {"one": [1], "weights": [[1.0, 0], [1, 0]], "second": [0.0, 1], "bias": [3.5, 0]}
+    points = np.vstack([np.eye(2), np.zeros((3, 2))])
+    model = onnx_text.saved(onnx_text.parsed(text, **constants), tmp_path)
+    chosen, path = hardened(tmp_path, model, [points, points], guard="leave-out")
+    planted = np.vstack([points, [[-1, -1]]])
+    assert chosen.certified_sets == (0, 1) and answers(model, [planted]) == 1
+    assert answers(path, [planted]) == answers(path, [points]) == 0
