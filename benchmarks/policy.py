@@ -171,10 +171,10 @@ def limits(corpus: Path) -> None:
 
 
 def against(corpus: Path, checkout: Path) -> None:
-    """Both releases audit the published PointNet under the policy that the other one wrote."""
+    """Both releases audit the published PointNet in turns, under the policy that the other one wrote."""
     table("release", "wall seconds", "gates")
     process("init", *published(corpus), "--force", checkout=checkout)
-    for one in (checkout, ROOT):
+    for one in (checkout, ROOT) * 3:
         done, seconds = process("audit", "--json", "-", checkout=one)
         report = json.loads(done.stdout)
         gates = {gate["name"]: (gate["status"], gate["value"]) for gate in report["gates"]}

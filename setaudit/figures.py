@@ -47,7 +47,7 @@ def _written(value: float | None, digits: int, rounding: str) -> str:
         return MISSING
     if math.isinf(value):
         return "inf" if value > 0 else "-inf"
-    if 1000 <= abs(value) < 1e6:
+    if 1 <= abs(value) < 1e6:
         digits = max(digits, len(str(int(abs(value)))))
         return f"{rounded(value, digits, rounding):,.{digits + 1}g}"
     return f"{rounded(value, digits, rounding) + 0.0:.{digits}g}"

@@ -17,6 +17,7 @@ def test_printed_bounds_are_still_bounds():
     ("text", "expected"),
     [
         (number(12345.6), "12,346"),
+        (number(121.4, 2), "121"),
         (number(None), "-"),
         (percent(124 / 170), "72.9%"),
         (percent(0.99999), ">99.9%"),

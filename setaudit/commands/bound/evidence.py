@@ -25,7 +25,7 @@ from setaudit.threats.domain import Domain
 
 _BRIEF_SEARCH, _SHORT_SEARCH = 0.01, 0.1
 """The shares of the effort without `--method tight`: for every proved bound, and for `--save`."""
-_BRIEF_SIZE, _MARGIN_SETS = 512, 100
+_BRIEF_SIZE, _MARGIN_SETS = 512, 50
 _MORE_DATA = 10
 """How many times more of the data's sets `--method tight` tries."""
 

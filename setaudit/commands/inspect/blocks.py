@@ -11,6 +11,7 @@ from setaudit.model.structure.summary import Structure
 from setaudit.network import ops
 from setaudit.network.functions import slope_range
 from setaudit.network.network import Node
+from setaudit.proofs.graph.reach import spectral_norm
 from setaudit.proofs.grouped import grouped_constant
 
 _KINDS = {
@@ -78,7 +79,7 @@ def _layer(node: Node, pool: str | None) -> LayerInfo:
 
 def _norm(op: ops.Op) -> float | None:
     if isinstance(op, ops.Affine):
-        return float(np.linalg.norm(op.weight, 2)) if np.isfinite(op.weight).all() else None
+        return spectral_norm(op) if np.isfinite(op.weight).all() else None
     if isinstance(op, ops.Scale):
         return float(np.abs(op.scale).max())
     if isinstance(op, ops.Activation):

@@ -29,7 +29,7 @@ RESOLUTION = 8
 """Sets within this many rounding steps of each other are the same to the model's arithmetic."""
 LISTED = 10
 """Worst pairs and conflicts in a result, unless `--top` says otherwise."""
-_SLOW_SECONDS, _SAMPLE_SECONDS, _FEWEST_PAIRS, _MOST_PAIRS = 10.0, 1.5, 100, 1_000_000
+_SLOW_SECONDS, _SAMPLE_SECONDS, _FEWEST_PAIRS, _MOST_PAIRS = 10.0, 1.0, 100, 1_000_000
 """`--pairs auto` samples the pairs if all would take this CPU time, and spends that on the sample."""
 _PAIR_BYTES, _METRIC_BYTES = 100, 10
 """The measured peak for each pair, and for each metric beyond its table."""
