@@ -1,6 +1,7 @@
 """A folder imports only from itself and those listed for it, so tuning and search stay out of the proofs."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 import setaudit
@@ -54,3 +55,23 @@ def test_imports_flow_one_way():
     folders = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.glob("*/**/*.py")}
     assert folders == set(MAY_IMPORT)
     assert [f"{path} imports {name}" for path, name in forbidden_imports()] == []
+
+
+def test_each_public_class_has_its_own_name():
+    modules = [ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py")]
+    names = Counter(node.name for one in modules for node in one.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
+
+
+def test_few_files_outside_the_distances_know_one_metric_from_another():
+    """The others ask `Metric` for the fact that they need."""
+
+    def names_one(path):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        words = (
+            one.attr.lower() if isinstance(one, ast.Attribute) else getattr(one, "value", 0) for one in nodes
+        )
+        return any(word in ("emd", "hausdorff") for word in words)
+
+    outside = [path for path in PACKAGE.rglob("*.py") if PACKAGE / "distances" not in path.parents]
+    assert len(found := [*filter(names_one, outside)]) <= 6, found

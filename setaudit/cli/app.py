@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from setaudit.errors import InternalError
-from setaudit.options.build import Declared
+from setaudit.options.build import DeclaredOption
 from setaudit.options.commands import (
     COMMANDS,
     COMPOSITE,
@@ -130,7 +130,7 @@ def _argument(argument: Argument) -> inspect.Parameter:
     return _parameter(argument.key, list[str] | None if argument.many else str | None, info)
 
 
-def _flag(flag: Declared, panel: str) -> inspect.Parameter:
+def _flag(flag: DeclaredOption, panel: str) -> inspect.Parameter:
     """Values arrive as text, or as `None` if not typed: `build_options` coerces and validates them."""
     shared: dict[str, Any] = {"help": _help(flag), "rich_help_panel": panel, "show_default": False}
     if flag.kinds == (bool,):
@@ -149,7 +149,7 @@ def _config_flags() -> list[inspect.Parameter]:
     return [_parameter("config", str | None, config), _parameter("no_config", bool, no_config)]
 
 
-def _panel(command: str, flag: Declared) -> str:
+def _panel(command: str, flag: DeclaredOption) -> str:
     """The group of the help in which a flag is listed."""
     if flag.key in _MOST_USED.split():
         return "Most used"
@@ -160,7 +160,7 @@ def _panel(command: str, flag: Declared) -> str:
     return titles[0] if titles else f"For {parts[0]}" if len(parts) == 1 else "Further options"
 
 
-def _help(flag: Declared) -> str:
+def _help(flag: DeclaredOption) -> str:
     """The option's own help, with the choices and default where it does not state them."""
     text = flag.spec.help
     if not all(choice in text for choice in flag.spec.choices):

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Declared:
+class DeclaredOption:
     """One option of an options class, with its annotation taken apart."""
 
     name: str
@@ -45,7 +45,7 @@ def key_of(name: str) -> str:
 
 
 @functools.cache
-def declared_options(cls: type) -> dict[str, Declared]:
+def declared_options(cls: type) -> dict[str, DeclaredOption]:
     """The options of `cls`, by key."""
     hints = typing.get_type_hints(cls)
     found = {}
@@ -54,7 +54,7 @@ def declared_options(cls: type) -> dict[str, Declared]:
         repeatable = typing.get_origin(kinds[0]) is tuple
         if repeatable:
             kinds = _alternatives(typing.get_args(kinds[0])[0])
-        found[key_of(field.name)] = Declared(
+        found[key_of(field.name)] = DeclaredOption(
             field.name, field.metadata["spec"], field.default, kinds, repeatable
         )
     return found
@@ -79,7 +79,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"The nearest known one is '{nearest[0]}'."
 
 
-def coerce(option: Declared, value: Any) -> Any:
+def coerce(option: DeclaredOption, value: Any) -> Any:
     """`value` as the option's declared type, within its limits."""
     if not option.repeatable:
         return _single(option, value)
@@ -95,7 +95,7 @@ def _alternatives(hint: Any) -> tuple[Any, ...]:
     return (hint,)
 
 
-def _listed(option: Declared, value: Any) -> list[Any]:
+def _listed(option: DeclaredOption, value: Any) -> list[Any]:
     """The single values of a repeatable option. Commas separate numbers and choices, but not free text."""
     if isinstance(value, Mapping):
         return [f"{name}={one}" for name, one in value.items()]
@@ -107,7 +107,7 @@ def _listed(option: Declared, value: Any) -> list[Any]:
     return [part for one in values for part in (one.split(",") if isinstance(one, str) else [one])]
 
 
-def _single(option: Declared, value: Any) -> Any:
+def _single(option: DeclaredOption, value: Any) -> Any:
     if Any in option.kinds:
         return value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and ",..." in (option.spec.metavar or ""):
@@ -122,7 +122,7 @@ def _single(option: Declared, value: Any) -> Any:
     raise InputError(f"--{option.key} takes {expected}, not {value!r}.")
 
 
-def _within_limits(option: Declared, value: Any) -> Any:
+def _within_limits(option: DeclaredOption, value: Any) -> Any:
     spec = option.spec
     if isinstance(value, str) and spec.choices and value not in spec.choices:
         raise InputError(f"--{option.key} has no choice '{value}'. Choose from: {', '.join(spec.choices)}.")

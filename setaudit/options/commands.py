@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from setaudit.options.build import Declared, declared_options
+from setaudit.options.build import DeclaredOption, declared_options
 from setaudit.options.declare import option
 
 
@@ -155,7 +155,7 @@ class ReportOptions:
     verbose: bool = option(False, "Show every detail in the terminal.")
 
 
-def options_of(command: str) -> dict[str, Declared]:
+def options_of(command: str) -> dict[str, DeclaredOption]:
     """The keywords of a command's Python function. `audit` and `init` also take those of their parts."""
     found = dict(declared_options(COMMANDS[command].options))
     for part in PARTS if command in COMPOSITE else ():
@@ -167,7 +167,7 @@ def options_of(command: str) -> dict[str, Declared]:
     return found
 
 
-def flags_of(command: str) -> dict[str, Declared]:
+def flags_of(command: str) -> dict[str, DeclaredOption]:
     """A command's flags, which are also the keys of its table in a configuration file."""
     return options_of(command) | declared_options(ReportOptions)
 

@@ -17,7 +17,7 @@ from setaudit.commands.perturb.result import PerturbResult
 from setaudit.doubts import Doubt
 from setaudit.errors import InputError
 from setaudit.figures import counted, number, percent
-from setaudit.options.build import Declared, declared_options
+from setaudit.options.build import DeclaredOption, declared_options
 from setaudit.options.commands import COMMANDS, PARTS, options_of
 from setaudit.options.data import DataOptions
 from setaudit.options.engine import EngineOptions
@@ -316,7 +316,7 @@ def _data_differences(before: Result, after: Result, uses_labels: bool) -> Itera
                 yield True, f"the labels of {name} are not those that were used then"
 
 
-def _meaning(option: Declared, value: Any) -> Any:
+def _meaning(option: DeclaredOption, value: Any) -> Any:
     """A value without what differs between ways to write it: `-1,1` is `[-1, 1]`, and files move."""
     if isinstance(value, list) and option.repeatable:
         return [str(one) if isinstance(one, int) else one for one in value]

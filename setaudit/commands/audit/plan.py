@@ -7,7 +7,7 @@ from typing import Any
 from setaudit.commands.audit.options import PartOptions
 from setaudit.commands.session import DataSource
 from setaudit.errors import InputError
-from setaudit.options.build import Declared, build_options, coerce, declared_options, suggestion
+from setaudit.options.build import DeclaredOption, build_options, coerce, declared_options, suggestion
 from setaudit.options.commands import COMMANDS, PARTS, ReportOptions, options_of, parts_taking
 from setaudit.options.merge import layered
 
@@ -89,7 +89,7 @@ def _taken_by(part: str, shared: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _fitted(declared[key], value) for key, value in shared.items() if key in declared}
 
 
-def _fitted(option: Declared, value: Any) -> Any:
+def _fitted(option: DeclaredOption, value: Any) -> Any:
     """Of several choices, those that this part offers: `bound` has no rigid metrics, `shift` no attacks."""
     if option.spec.gate and not option.repeatable and isinstance(value, tuple):
         return min((one for one in value if not isinstance(one, str)), default=None)

@@ -10,7 +10,13 @@ from setaudit import progress
 from setaudit.arrays import Floats
 from setaudit.commands.bound.options import BoundOptions
 from setaudit.commands.bound.proofs import proofs_for
-from setaudit.commands.bound.result import BoundResult, CounterexamplePair, Margins, SetPair, WitnessPair
+from setaudit.commands.bound.result import (
+    BoundResult,
+    CounterexamplePair,
+    SetPair,
+    TypicalMargin,
+    WitnessPair,
+)
 from setaudit.commands.describe import rows_of
 from setaudit.commands.session import Session
 from setaudit.distances.metric import Metric
@@ -18,7 +24,7 @@ from setaudit.files import atomic_write
 from setaudit.model.output import interpret
 from setaudit.proofs.proof import Cell, Proof
 from setaudit.search.witness.arena import Arena, Pair
-from setaudit.search.witness.counterexamples import Counterexample, CounterexampleSearch
+from setaudit.search.witness.counterexamples import CounterexampleSearch, Refutation
 from setaudit.search.witness.replay import Witness, typical_change
 from setaudit.search.witness.search import WitnessSearch
 from setaudit.threats.domain import Domain
@@ -37,7 +43,7 @@ def is_replayable(arena: Arena) -> bool:
 
 
 def ignores_counts(session: Session, domain: Domain) -> bool:
-    """Whether sets can be of any size, and a Hausdorff bound proves that multiplicities do not matter."""
+    """Whether sets can be of any size, and a bound proves that multiplicities do not matter."""
     return (
         session.model.fixed_size is None
         and proofs_for(session, domain, [Metric.for_pools(["max"])], "spectral")[0].upper is not None
@@ -46,7 +52,7 @@ def ignores_counts(session: Session, domain: Domain) -> bool:
 
 def find_counterexamples(
     arena: Arena, proofs: Sequence[Proof], seed: int, blind_to_counts: bool
-) -> dict[Cell, Counterexample]:
+) -> dict[Cell, Refutation]:
     """One for each cell without a proof, where one turns up."""
     if not is_replayable(arena) or arena.model.per == "element":
         return {}
@@ -72,7 +78,7 @@ def find_witnesses(arena: Arena, open_cells: Sequence[Proof], options: BoundOpti
     return [witness for witness in found if witness is not None and witness.ratio > 0]
 
 
-def margins_at_data(arena: Arena, seed: int) -> Margins | None:
+def margins_at_data(arena: Arena, seed: int) -> TypicalMargin | None:
     """How far the outputs of a seeded sample of the data are from a change of class, or from each other."""
     model, data = arena.model, arena.data
     if data is None or model.per == "element":
@@ -93,7 +99,11 @@ def margins_at_data(arena: Arena, seed: int) -> Margins | None:
     else:
         gaps = list(np.linalg.norm(outputs - np.median(outputs, axis=0), axis=1))
     kind: Literal["class", "spread"] = "class" if output.classifies else "spread"
-    return Margins(kind=kind, median=float(np.median(gaps)), sets=len(sets)) if np.median(gaps) > 0 else None
+    return (
+        TypicalMargin(kind=kind, median=float(np.median(gaps)), sets=len(sets))
+        if np.median(gaps) > 0
+        else None
+    )
 
 
 def withdraws_proofs(session: Session, arena: Arena, pairs: Sequence[Pair]) -> bool:
@@ -115,7 +125,7 @@ def _search_sizes(arena: Arena, proofs: Sequence[Proof], tight: bool) -> list[in
     return sorted(stated) or ([usual] if usual else [])
 
 
-def telling_change(arena: Arena, proof: Proof, margins: Margins | None) -> float | None:
+def telling_change(arena: Arena, proof: Proof, margins: TypicalMargin | None) -> float | None:
     """A change of output that matters: the data's margin, or a tenth of that between unrelated sets."""
     if margins:
         return margins.median
@@ -138,7 +148,7 @@ def witness_pair(witness: Witness) -> WitnessPair:
     )
 
 
-def counterexample_pair(found: Counterexample) -> CounterexamplePair:
+def counterexample_pair(found: Refutation) -> CounterexamplePair:
     return CounterexamplePair(
         kind=found.kind, node=found.node, output_distance=found.change, **_sets(found.pair)
     )

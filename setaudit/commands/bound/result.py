@@ -77,7 +77,7 @@ class CounterexamplePair(SetPair):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Margins:
+class TypicalMargin:
     """How large a change of output matters, in Euclidean norm, on a sample of the data."""
 
     kind: Literal["class", "spread"]
@@ -101,7 +101,7 @@ class BoundResult(Result):
     layers: tuple[LayerGain, ...] = ()
     """The factors of the product of norms for the row `layers_of`, largest first."""
     layers_of: int | None = None
-    margins: Margins | None = None
+    margins: TypicalMargin | None = None
     outputs_as_sets: bool = False
     """The model has an output for each element, and each row's metric measures those sets of outputs too."""
 

@@ -10,7 +10,7 @@ from setaudit.distances.metric import Metric
 from setaudit.errors import InternalError
 from setaudit.figures import counted, number
 from setaudit.proofs.proof import Proof
-from setaudit.search.witness.counterexamples import Counterexample, Kind
+from setaudit.search.witness.counterexamples import Kind, Refutation
 from setaudit.search.witness.replay import Witness
 
 _TOLERANCE = 1e-6
@@ -43,7 +43,7 @@ def row_of(proof: Proof) -> Bound:
     )
 
 
-def refuted(proof: Proof, found: Counterexample, position: int) -> Bound:
+def refuted(proof: Proof, found: Refutation, position: int) -> Bound:
     """Where the proof stopped for the reason that the pair shows, naming the node says enough."""
     explained = proof.node and proof.cause in ("unequal sizes", "multiplicity", "large sets")
     why = f"The cause is node '{found.node or proof.node}'." if explained else proof.reason
@@ -51,7 +51,7 @@ def refuted(proof: Proof, found: Counterexample, position: int) -> Bound:
     return replace(row_of(proof), status="not_lipschitz", counterexample=position, reason=reason)
 
 
-def shown(found: Counterexample) -> str:
+def shown(found: Refutation) -> str:
     """What a counterexample does, in a sentence."""
     moves = f"moves the output by {number(found.change, 3)}"
     if found.kind == "jump":

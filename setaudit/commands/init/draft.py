@@ -18,7 +18,7 @@ from setaudit.commands.init.result import Limit
 from setaudit.commands.perturb.options import PerturbOptions
 from setaudit.commands.perturb.suites.gates import gates_of as suite_gates
 from setaudit.figures import number, percent, upper
-from setaudit.options.build import Declared, coerce
+from setaudit.options.build import DeclaredOption, coerce
 from setaudit.options.commands import options_of, parts_taking
 from setaudit.report.text import printable
 
@@ -131,7 +131,7 @@ class Draft:
             for key, value in values.items()
         ]
 
-    def _setting(self, option: Declared, value: Any) -> Any:
+    def _setting(self, option: DeclaredOption, value: Any) -> Any:
         value = coerce(option, value)
         is_file = isinstance(value, Path) or (option.may_name_file and os.path.isfile(value))
         return self._path(value) if is_file else value

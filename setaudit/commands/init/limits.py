@@ -20,7 +20,7 @@ from setaudit.commands.init.margins import (
     Reciprocal,
     RootMeanSquare,
     Share,
-    Spread,
+    Variation,
     bootstrap_variance,
 )
 from setaudit.commands.init.options import InitOptions
@@ -48,7 +48,7 @@ class Candidate:
     table: str
     key: str
     subject: str | None
-    spread: Spread
+    spread: Variation
     main: bool = False
     evidence: Evidence = "observed"
     reach: float | None = None
@@ -127,7 +127,7 @@ def policy_for(results: Mapping[str, Any], options: InitOptions, reach: float | 
 
 def _chances(candidates: Sequence[Candidate]) -> list[float]:
     """Bonferroni's rule, within the main gates and within the others that a sample moves."""
-    groups = [one.main for one in candidates if type(one.spread) is not Spread]
+    groups = [one.main for one in candidates if type(one.spread) is not Variation]
     return [FALSE_ALARMS / max(len(set(groups)) * groups.count(one.main), 1) for one in candidates]
 
 
@@ -145,7 +145,7 @@ def _passes(limit: Limit, results: Mapping[str, Any]) -> bool:
 def _of_bound(result: BoundResult) -> Iterator[Candidate]:
     for bound in result.stated:
         if bound.upper is not None:
-            yield Candidate("bound", "max-bound", bound.metric, Spread(bound.upper), evidence="proved")
+            yield Candidate("bound", "max-bound", bound.metric, Variation(bound.upper), evidence="proved")
 
 
 def _of_probe(result: ProbeResult) -> Iterator[Candidate]:
@@ -188,7 +188,7 @@ def _of_perturb(result: PerturbResult) -> Iterator[Candidate]:
         yield Candidate("audit", "min-accuracy", None, spread)
 
 
-def _of_sets(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Spread]]:
+def _of_sets(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Variation]]:
     """The figures of a row, the main one first."""
     marks, arrays = np.array([list(draw) for draw in row.outcomes]), row.by_set
     if row.accuracy is not None:
@@ -220,7 +220,7 @@ def _of_sets(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Sp
             yield key, Largest(float(arrays[name].max()), arrays[name])
 
 
-def _of_elements(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Spread]]:
+def _of_elements(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Variation]]:
     if row.accuracy is not None and row.miou is not None:
         yield "min-attacked-accuracy", _of_counts(row.accuracy, row.by_set["counts"], _accuracy)
         yield "min-miou", _of_counts(row.miou, row.by_set["counts"], mean_iou)

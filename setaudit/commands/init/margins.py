@@ -24,7 +24,7 @@ _POWER_Z = 1.645
 
 
 @dataclass(frozen=True)
-class Spread:
+class Variation:
     """A figure that no sample moves, such as a bound."""
 
     today: float
@@ -37,13 +37,13 @@ class Spread:
         """The worsening that crosses `limit` in 19 of 20 audits, where that is known."""
         return None
 
-    def scaled(self, factor: float) -> Spread:
+    def scaled(self, factor: float) -> Variation:
         """The spread with this many times the sets."""
         return self
 
 
 @dataclass(frozen=True)
-class Share(Spread):
+class Share(Variation):
     """A rate, as a binomial share of an effective number of sets."""
 
     sets: float
@@ -87,7 +87,7 @@ class Share(Spread):
 
 
 @dataclass(frozen=True)
-class Reciprocal(Spread):
+class Reciprocal(Variation):
     """One over a rate, such as the rejection."""
 
     rate: Share
@@ -97,7 +97,7 @@ class Reciprocal(Spread):
 
 
 @dataclass(frozen=True)
-class Mean(Spread):
+class Mean(Variation):
     """A figure that is about normal, with this standard error."""
 
     error: float
@@ -109,7 +109,7 @@ class Mean(Spread):
 
 
 @dataclass(frozen=True)
-class Largest(Spread):
+class Largest(Variation):
     """The largest of some values."""
 
     values: Floats
@@ -119,7 +119,7 @@ class Largest(Spread):
 
 
 @dataclass(frozen=True)
-class RootMeanSquare(Spread):
+class RootMeanSquare(Variation):
     """An error. Its logarithm is taken as normal, and one set may be worse than any of today's."""
 
     squares: Floats

@@ -309,7 +309,7 @@ class Saved:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiscreteFeature:
+class DiscreteGroup:
     """Features that hold a category: they never move, and a new element takes them from a real one."""
 
     kind: str
@@ -355,7 +355,7 @@ class PerturbResult(Result):
     """The sets that were used, in the order of each attack's `outcomes`."""
     randomness: OwnRandomness | None = None
     attacked_inputs: tuple[str, ...] = ()
-    discrete_features: tuple[DiscreteFeature, ...] = ()
+    discrete_features: tuple[DiscreteGroup, ...] = ()
     caveats: tuple[str, ...] = ()
     """What the attacks left alone, which limits what a passing gate means."""
     doubts: tuple[Doubt, ...] = ()

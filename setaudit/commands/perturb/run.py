@@ -18,7 +18,7 @@ from setaudit.commands.perturb.options import LIMITS, Limits, PerturbOptions
 from setaudit.commands.perturb.plan import SHORTER, Row, estimate, turns
 from setaudit.commands.perturb.result import (
     AttackResult,
-    DiscreteFeature,
+    DiscreteGroup,
     OwnRandomness,
     PerturbResult,
     Saved,
@@ -171,7 +171,7 @@ def before_attacks(setting: Setting) -> dict[str, Any]:
         "scale": tuple(setting.domain.scale.tolist()),
         "set_ids": tuple(setting.sets.ids.tolist()),
         "attacked_inputs": _set_inputs(attacked),
-        "discrete_features": tuple(DiscreteFeature(kind=kind, features=group) for kind, group in categories),
+        "discrete_features": tuple(DiscreteGroup(kind=kind, features=group) for kind, group in categories),
         "caveats": tuple(_caveats(setting, _set_inputs(sessions[len(attacked) :]))),
         "doubts": setting.doubts,
     }

@@ -24,7 +24,7 @@ from setaudit.threats.threat import Edit, Threat
 EXAMPLES = 3
 _ARITHMETIC = 1 + 1e-9
 MOST_SETS, PARTNERS = 32, 4
-_HAUSDORFF_WORK, _TRANSPORT_WORK = 6e7, 2e7
+_NEAREST_WORK, _TRANSPORT_WORK = 6e7, 2e7
 """The sample of `WithinClass` shrinks until its cost matrices hold about this many numbers."""
 
 
@@ -166,7 +166,7 @@ class WithinClass:
         rng, sizes = np.random.default_rng(setting.options.seed), setting.sets.sizes
         cost = PARTNERS * float(np.mean(sizes.astype(float) ** 2)) * (1 + setting.sets.dim / 50)
         for position in rng.permutation(len(labels))[
-            : int(min(MOST_SETS, (_HAUSDORFF_WORK if self.metric.ignores_counts else _TRANSPORT_WORK) / cost))
+            : int(min(MOST_SETS, (_NEAREST_WORK if self.metric.ignores_counts else _TRANSPORT_WORK) / cost))
         ].tolist():
             others = np.setdiff1d(np.flatnonzero(labels == labels[position]), position)
             if len(others):

@@ -72,7 +72,7 @@ def covers(
     pool: FoundPool | None = None,
 ) -> dict[str, Cover]:
     """Each metric's least bound on the model, or on `pool` alone. `domain` is from `fitted_domain`."""
-    found = dict.fromkeys(metrics, Cover(reason="Bounds are proved for EMD, Hausdorff and matching only."))
+    found = dict.fromkeys(metrics, Cover(reason="No bounds are proved for distances up to rigid motion."))
     provable = tuple(metric for metric in metrics if metric in SET_METRICS)
     if not provable:
         return found

@@ -37,7 +37,7 @@ from setaudit.commands.session import DataSource, ModelSource, Session
 from setaudit.data.collection import SetCollection
 from setaudit.errors import InputError
 from setaudit.options.build import build_options
-from setaudit.options.common import RIGID_METRICS, timed
+from setaudit.options.common import RIGID_METRICS, SET_METRICS, timed
 
 _MODEL_SHARE = 0.15
 """Of a time limit, for the model's own run. Measuring its rounding takes about twice as long again."""
@@ -108,7 +108,7 @@ def _check_pairs(sets: SetCollection, metrics: Sequence[str], per_element: bool)
     if per_element and (rigid := [one for one in metrics if one in RIGID_METRICS]):
         raise InputError(
             f"Outputs for each element are compared as sets, and {rigid[0]} would turn them as if they were "
-            "coordinates. Use --metric emd, hausdorff or matching, or name a pooled output with --output."
+            f"coordinates. Use --metric {' or '.join(SET_METRICS)}, or name a pooled output with --output."
         )
     if len(sets) < 2:
         raise InputError(f"{name}: probe compares pairs, and there is only one set. Give it two or more.")

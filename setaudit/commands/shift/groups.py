@@ -26,12 +26,12 @@ _QUICK_TABLE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SetGroup:
     name: str
     sets: SetCollection
 
 
-def arrange(source: SetCollection, targets: Sequence[SetCollection], options: ShiftOptions) -> list[Part]:
+def arrange(source: SetCollection, targets: Sequence[SetCollection], options: ShiftOptions) -> list[SetGroup]:
     """The source, then every target: the other parts of a split source first, then the other files."""
     parts = _split(source, options)
     if len(parts) == 1 and not targets:
@@ -43,11 +43,11 @@ def arrange(source: SetCollection, targets: Sequence[SetCollection], options: Sh
         name = sets.origin.path or f"target {number}"
         if any(part.name == name for part in parts[1:]):
             name = f"{name} ({number})"
-        parts.append(Part(name, _numbered_like(source, sets, name)))
+        parts.append(SetGroup(name, _numbered_like(source, sets, name)))
     return parts
 
 
-def _split(source: SetCollection, options: ShiftOptions) -> list[Part]:
+def _split(source: SetCollection, options: ShiftOptions) -> list[SetGroup]:
     path = source.origin.path or "source"
     if options.by_size is not None and options.by is not None:
         raise InputError("--by-size and --by both split the source. Drop one of them.")
@@ -58,7 +58,7 @@ def _split(source: SetCollection, options: ShiftOptions) -> list[Part]:
     elif options.reference is not None:
         raise InputError("--reference chooses one part of a split source. Add --by-size K or --by COLUMN.")
     else:
-        return [Part(path, source)]
+        return [SetGroup(path, source)]
     reference = options.reference or next(iter(parts))
     if reference not in parts:
         raise InputError(
@@ -67,7 +67,7 @@ def _split(source: SetCollection, options: ShiftOptions) -> list[Part]:
     return [parts.pop(reference), *parts.values()]
 
 
-def _by_size(source: SetCollection, count: int, path: str) -> dict[str, Part]:
+def _by_size(source: SetCollection, count: int, path: str) -> dict[str, SetGroup]:
     """Bins of equally many sets, from small to large. Sets of one size keep their stored order."""
     sizes = source.sizes
     if count > len(source):
@@ -78,10 +78,10 @@ def _by_size(source: SetCollection, count: int, path: str) -> dict[str, Part]:
             "Name a TARGET, or use --by COLUMN."
         )
     bins = np.array_split(np.argsort(sizes, kind="stable"), count)
-    return {str(number): Part(f"bin {number}", source.take(one)) for number, one in enumerate(bins, 1)}
+    return {str(number): SetGroup(f"bin {number}", source.take(one)) for number, one in enumerate(bins, 1)}
 
 
-def _by_column(source: SetCollection, column: str, path: str) -> dict[str, Part]:
+def _by_column(source: SetCollection, column: str, path: str) -> dict[str, SetGroup]:
     """A group for each value, in sorted order."""
     columns = {name: values.ravel() for name, values in source.extras.items() if values.size == len(source)}
     if source.labels is not None:
@@ -98,7 +98,7 @@ def _by_column(source: SetCollection, column: str, path: str) -> dict[str, Part]
             f"2 to {MAX_GROUPS}. Choose another column, or other sets."
         )
     return {
-        str(value): Part(str(value), source.take(np.flatnonzero(group_of == group)))
+        str(value): SetGroup(str(value), source.take(np.flatnonzero(group_of == group)))
         for group, value in enumerate(values.tolist())
     }
 
@@ -118,7 +118,7 @@ def _numbered_like(source: SetCollection, target: SetCollection, name: str) -> S
     return replace(target, labels=numbers[target.labels], class_names=ours)
 
 
-def check_sizes(parts: Sequence[Part], metrics: Sequence[str]) -> None:
+def check_sizes(parts: Sequence[SetGroup], metrics: Sequence[str]) -> None:
     """Refuse a rigid metric unless every set has the same size."""
     rigid = [metric for metric in metrics if metric in RIGID_METRICS]
     sizes = np.concatenate([part.sets.sizes for part in parts])
@@ -130,7 +130,7 @@ def check_sizes(parts: Sequence[Part], metrics: Sequence[str]) -> None:
         )
 
 
-def foresee(parts: Sequence[Part], metrics: Sequence[str], options: ShiftOptions) -> None:
+def foresee(parts: Sequence[SetGroup], metrics: Sequence[str], options: ShiftOptions) -> None:
     """Refuse a job that does not fit in memory, and announce one that is long."""
     source = parts[0].sets
     pairs = [(source, part.sets) for part in parts[1:]] + ([_halves(source, 0)] if len(source) > 1 else [])

@@ -15,7 +15,7 @@ import numpy as np
 from setaudit import progress
 from setaudit.arrays import Floats, Ints
 from setaudit.commands.pacing import sample
-from setaudit.commands.shift.groups import Part
+from setaudit.commands.shift.groups import SetGroup
 from setaudit.commands.shift.result import ErrorBound, Group
 from setaudit.doubts import Doubt
 from setaudit.model.output import Output, interpret
@@ -83,9 +83,9 @@ class Scores:
     doubts: tuple[Doubt, ...]
 
 
-def score(model: Model, parts: Sequence[Part], stated_task: str, count: int | None, seed: int) -> Scores:
+def score(model: Model, parts: Sequence[SetGroup], stated_task: str, count: int | None, seed: int) -> Scores:
     """Run up to `count` sets of each part once. The first labelled part decides what the output means."""
-    whole, parts = parts, [Part(part.name, sample(part.sets, count, seed)) for part in parts]
+    whole, parts = parts, [SetGroup(part.name, sample(part.sets, count, seed)) for part in parts]
     outputs = [model.run(part.sets) for part in parts]
     judged = next((at for at, part in enumerate(parts) if part.sets.labels is not None), 0)
     reading = interpret(model, parts[judged].sets, outputs[judged], stated_task)
@@ -104,7 +104,7 @@ def score(model: Model, parts: Sequence[Part], stated_task: str, count: int | No
     return Scores(groups, probability, tuple(dict.fromkeys(notes.values())), doubts)
 
 
-def _unusable_labels(part: Part, task: Output, width: int) -> str | None:
+def _unusable_labels(part: SetGroup, task: Output, width: int) -> str | None:
     """Why a part's labels give no accuracy."""
     labels, classes = part.sets.labels, max(width, 2)
     if labels is None:
@@ -120,7 +120,7 @@ def _unusable_labels(part: Part, task: Output, width: int) -> str | None:
 
 
 def _group(
-    part: Part, outputs: Floats, labels: Ints | None, task: Output, probability: Probability | None
+    part: SetGroup, outputs: Floats, labels: Ints | None, task: Output, probability: Probability | None
 ) -> Group:
     sets = part.sets
     return Group(

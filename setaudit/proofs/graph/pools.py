@@ -34,7 +34,9 @@ def _weighted(at: Site, own: Change, factor: float) -> Change:
     if own and math.isinf(factor) and math.isinf(at.coupling.mean):
         if not at.coupling.metric.ignores_counts:
             raise at.needs_equal_sizes()
-        why = "depends on how often each element occurs, which the Hausdorff distance ignores"
+        why = (
+            f"depends on how often each element occurs, which the {at.coupling.metric.label} distance ignores"
+        )
         raise NoBound(at.node, "multiplicity", why)
     return _growing(at, own, factor)
 

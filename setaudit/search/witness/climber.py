@@ -124,7 +124,7 @@ class Climber:
     arena: Arena
     net: WeightedNet
     together: bool
-    """Every element moves, as the Hausdorff distance allows. Otherwise one does."""
+    """Every element moves, for a distance that sees only the largest move. Otherwise one does."""
     context: Mapping[str, Floats]
 
     @cached_property

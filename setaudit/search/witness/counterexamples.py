@@ -32,7 +32,7 @@ _NOTICEABLE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Counterexample:
+class Refutation:
     """A pair with different outputs that no constant accounts for, and how it was made."""
 
     kind: Kind
@@ -64,7 +64,7 @@ _EDITS: dict[Kind, tuple[int, _PairMaker]] = {
 """The fewest elements that each edit needs, and the pair that it makes of a set."""
 
 
-class Claim(Protocol):
+class BoundRow(Protocol):
     """A row of the table of bounds: a metric and a range of sizes."""
 
     @property
@@ -85,11 +85,13 @@ def _free_edits(metric: Metric) -> tuple[Kind, ...]:
     return ("multiplicity", "repeat", "resize") if metric.ignores_counts else ("repeat", "resize")
 
 
-def _dilutes(cell: Claim) -> bool:
+def _dilutes(cell: BoundRow) -> bool:
     return Metric(cell.metric).averages and cell.size_range()[1] == math.inf
 
 
-def shown_change(arena: Arena, cell: Claim, kind: Kind, pair: Pair, ignores_counts: bool) -> Movement | None:
+def shown_change(
+    arena: Arena, cell: BoundRow, kind: Kind, pair: Pair, ignores_counts: bool
+) -> Movement | None:
     """The change of output, if the pair is a counterexample of this kind for `cell`.
 
     A dilution is `n` copies of one element against `n - 1` and one other. Its EMD falls as `1 / n`, so it
@@ -124,7 +126,7 @@ class CounterexampleSearch:
         self._found: list[tuple[Kind, Pair, str | None]] = []
         self._fruitless: set[tuple[Kind, int]] = set()
 
-    def find(self, cell: Claim) -> Counterexample | None:
+    def find(self, cell: BoundRow) -> Refutation | None:
         """The first counterexample found for `cell`."""
         if self.arena.is_empty:
             return None
@@ -132,10 +134,10 @@ class CounterexampleSearch:
             if movement := shown_change(self.arena, cell, kind, pair, self.ignores_counts):
                 if all(pair is not known for _, known, _ in self._found):
                     self._found.append((kind, pair, node))
-                return Counterexample(kind, pair, movement.change, node)
+                return Refutation(kind, pair, movement.change, node)
         return None
 
-    def _candidates(self, cell: Claim) -> Iterator[tuple[Kind, Pair, str | None]]:
+    def _candidates(self, cell: BoundRow) -> Iterator[tuple[Kind, Pair, str | None]]:
         model = self.arena.model
         kinds = _free_edits(Metric(cell.metric))
         if model.invariant is False:
@@ -154,7 +156,7 @@ class CounterexampleSearch:
         if usual:
             yield from (("jump", pair, node) for pair, node in jump_pairs(self.arena, usual, self.seed))
 
-    def _edited(self, cell: Claim, kind: Kind, size: int) -> Iterator[Pair]:
+    def _edited(self, cell: BoundRow, kind: Kind, size: int) -> Iterator[Pair]:
         """A few pairs of this kind. If the caller takes none, they are not offered again."""
         rng = np.random.default_rng([self.seed, size])
         for attempt in range(min(max(_ELEMENTS_PER_TRY // size, 1), 4)):

@@ -75,7 +75,7 @@ class _Stage:
 def evolved_moves(
     arena: Arena, net: SetNet, size: int, together: bool, seed: int, effort: float
 ) -> list[Displacement]:
-    """The best moves found. `together` moves every element, as the Hausdorff distance allows."""
+    """The best moves found. `together` moves every element, where only the largest move counts."""
     schedule = _ALL_MOVE if together else _ONE_MOVES
     rng, plan = np.random.default_rng([seed, together]), _multiplicities(net, size, schedule)
     exploring, refining, polishing = (round(effort * count) for count in schedule.generations)
