@@ -27,6 +27,7 @@ PARTS = {
     "group_norm": f"nn.GroupNorm(2, {WIDTH}, eps=0.3)",
     "attention": f"nn.MultiheadAttention({WIDTH}, 2, batch_first=True)",
     "vector": f"nn.Parameter(torch.randn({WIDTH}))",
+    "token": f"nn.Parameter(torch.randn(1, 1, {WIDTH}))",
     "matrix": f"nn.Parameter(torch.randn({WIDTH}, {WIDTH}))",
 }
 ACTIVATIONS = [
@@ -98,6 +99,8 @@ ELEMENT_LAYERS = [
         "h = {layer_norm}(h + {attention}(h, h, h)[0]); h = h + {act}({linear}(h))",
         "a = (h @ {linear}(h).transpose(1, 2)).softmax(-1); a = a / (1e-9 + a.sum(1, keepdim=True)); "
         "h = h + {act}(h - a.transpose(1, 2) @ h)",
+        "g = torch.cat([{token}.expand(h.shape[0], -1, -1), h], 1); g = g + {attention}(g, g, g)[0]; "
+        "h = g[:, 1:] + g[:, :1]",
         "h = h @ {square}(h.amax(1)).view(-1, 4, 4)",
         "i = (h[:, :, None] - h[:, None]).pow(2).sum(-1).topk(2, -1, False)[1].flatten(1); "
         "g = h.gather(1, i[..., None].expand(-1, -1, 4)).view(h.shape[0], -1, 2, 4); "

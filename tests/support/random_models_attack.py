@@ -23,7 +23,12 @@ from tests.support.random_models import DIM, random_model
 ROUTES = ["legacy", "trace", "script"] * 5 + ["static", "static", "pt2", "pt2", "dynamo"]
 """Taken in turn. The last two routes are slow."""
 SETS, STEPS, PAIRS = 8, 20, 48
-INTERACTIONS = {"self-attention": "Attention(", "matrix products": " @ ", "neighbours": "gather("}
+INTERACTIONS = {
+    "self-attention": "Attention(",
+    "matrix products": " @ ",
+    "neighbours": "gather(",
+    "a class token": "g[:, 1:]",
+}
 
 
 class Subject:

@@ -9,7 +9,7 @@ import numpy as np
 
 from setaudit.model.graph.tensor import Tensor
 from setaudit.model.graph.trace import Trace, tracing
-from setaudit.model.structure import findings, raw
+from setaudit.model.structure import findings, raw, tokens
 from setaudit.model.structure.follow import Follower
 from setaudit.model.structure.masks import (
     FoundMasks,
@@ -66,10 +66,15 @@ def analyse(
 
     `unproved` are the tests for NaN or infinity that may come out true.
     """
-    follower = Follower(signature, batch, size, unproved)
+    follower, lowered = Follower(signature, batch, size, unproved), replace(trace)
     with tracing(trace):
         view = follower.follow(output)
         traced = select(view.node, widen(view.index, view.factors, range(view.index.ndim)))
+    if follower.joins and not output.guess:
+        with tracing(lowered):
+            apart = tokens.separated(output, follower.joins, size)
+        if apart:
+            return analyse(apart, lowered, signature, batch, size, fixed)
     tidier = Rewriter([*algebra.BASIC, position_below_length])
     tidied = tidier.rewrite(traced)
     doubtful = not all(counts_elements(tidied, one.name) for one in signature.having("lengths"))

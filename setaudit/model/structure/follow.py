@@ -57,6 +57,8 @@ class Follower:
         self.table: Floats | None = None
         self.ids: dict[int, int] = {}
         self.splits_batch = False
+        self.joins: set[Tensor] = set()
+        """The concatenations that append other rows to the set."""
         self._rules: dict[str, Callable[..., TensorView]] = {
             **_RULES,
             "binary": self._binary,
@@ -82,7 +84,9 @@ class Follower:
                 views[tensor] = self._rules[tensor.op](tensor, *inputs)
             except UnsupportedError as error:
                 self.splits_batch |= isinstance(error, BatchError)
-                kind = raw.Joined if isinstance(error, movement.JoinError) else ops.Opaque
+                if isinstance(error, movement.JoinError):
+                    self.joins.add(tensor)
+                kind = raw.Joined if tensor in self.joins else ops.Opaque
                 views[tensor] = self._blocked(tensor, inputs, kind(str(error), error.discontinuous))
             except (ValueError, IndexError):  # only a shape that was guessed for an opaque node gets here
                 views[tensor] = self._blocked(tensor, inputs, ops.Opaque("has inputs of unknown shape"))

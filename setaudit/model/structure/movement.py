@@ -33,7 +33,7 @@ from setaudit.network import ops
 from setaudit.network.network import Node, ancestry, spread
 from setaudit.network.rewrite.rewriter import Rewriter
 
-_BY_POSITION = "picks elements by position, so order matters"
+_BY_POSITION = "picks elements by position, so order may matter"
 
 
 class JoinError(UnsupportedError):

@@ -18,6 +18,8 @@ from setaudit.model.graph.size import Dim, Size, exact_quotient, pinned, set_siz
 from setaudit.model.graph.trace import UnsupportedError, current
 from setaudit.network import ops
 from setaudit.network.network import Node, make, spread
+from setaudit.network.rewrite.algebra import fold_constants
+from setaudit.network.rewrite.rewriter import Rewriter
 
 
 @dataclass(frozen=True)
@@ -233,7 +235,7 @@ def _as_factor(view: TensorView, axis: int, wanted: Factor) -> TensorView:
 def _as_repetition(view: TensorView, axis: int, wanted: Factor) -> TensorView:
     """A feature factor may stand for the set or the batch only if nothing varies along it."""
     at = view.span(axis).start
-    op = view.node.op
+    op = (view.node if view.node.order else Rewriter([fold_constants]).rewrite(view.node)).op
     entries = op.value[view.index] if isinstance(op, ops.Const) else view.index
     if np.all(entries == entries.take([0], at)):
         return replace(view, index=view.index.take([0], at)).with_dim(axis, (wanted,))

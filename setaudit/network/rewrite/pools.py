@@ -77,6 +77,28 @@ def attention(r: Rewriter, node: Node) -> Node | None:
     return None
 
 
+def scaled_attention(r: Rewriter, node: Node) -> Node | None:
+    """A factor that all the weights of a softmax share moves out of the weighted sum."""
+    if (found := pooled(node, "sum")) is None:
+        return None
+    terms, axis = found
+    for weights, values in either_order(terms, "mul"):
+        axes = weights.op.axes if isinstance(weights.op, ops.Spread) else tuple(range(weights.order))
+        scaled, head = _channels(unspread(weights))
+        for factor, rest in either_order(scaled, "mul"):
+            softmax, inner = _channels(rest)
+            if not (isinstance(factor.op, ops.Spread) and isinstance(softmax.op, ops.SetSoftmax)):
+                continue
+            kept = [axes[one] for one in factor.op.axes]
+            if axes[softmax.op.axis] == axis and axis not in kept:
+                scores = r.spread(softmax.inputs[0], terms.order, axes)
+                total = r.make(ops.Attention(inner[head], axis), scores, values, name=node.name)
+                share = r.make(ops.Select(head), unspread(factor), name=node.name)
+                share = r.spread(share, node.order, tuple(one - (one > axis) for one in kept))
+                return r.make(ops.Binary("mul"), share, total, name=node.name)
+    return None
+
+
 def normalised_afterwards(r: Rewriter, node: Node) -> Node | None:
     """`sum(exp(s) * v) / sum(exp(s))`."""
     pair = operands(node, "div")
@@ -134,6 +156,7 @@ RULES: tuple[Rule, ...] = (
     exponential_of_log_softmax,
     drop_shift,
     attention,
+    scaled_attention,
     normalised_afterwards,
     log_sum_exp,
     standard_deviation,
