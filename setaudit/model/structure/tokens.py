@@ -213,7 +213,6 @@ def _reduce(tensor: Tensor, x: _Blocks) -> _Blocks:
     kind, axes = tensor.attrs["kind"], [axis - tensor.rank for axis in tensor.attrs["axes"]]
     seams = _without(x.seams, *axes)
     crossed = _without(x.seams, *seams)
-    count = shaping.volume([tensor.inputs[0].shape[axis] for axis in axes])
 
     def block(sides: Sides) -> Tensor:
         parts = [x.block({}, {**sides, **others}) for others in _each(crossed).values()]
@@ -222,7 +221,12 @@ def _reduce(tensor: Tensor, x: _Blocks) -> _Blocks:
         inner = "sum" if kind == "mean" else kind
         pooled = shaping.concat([arithmetic.reduce(inner, one, axes, True) for one in parts], axes[0])
         total = arithmetic.reduce(inner, pooled, axes[:1], True)
-        return arithmetic.div(total, count) if kind == "mean" else total
+        if kind != "mean":
+            return total
+        count = sum(shaping.volume([one.shape[axis] for axis in axes]) for one in parts)
+        if not degree(count):
+            current().depend_on_size("averages over a fixed number of rows")
+        return arithmetic.div(total, count)
 
     return _Blocks(seams, {key: block(sides) for key, sides in _each(seams).items()})
 

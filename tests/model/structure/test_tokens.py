@@ -6,7 +6,7 @@ from torch import nn
 
 import setaudit
 from tests.support.exports import BATCH, SIZE, export
-from tests.support.loading import loaded, random_sets
+from tests.support.loading import eager, loaded, random_sets
 
 
 class WithTokens(nn.Module):
@@ -77,6 +77,14 @@ def test_the_network_computes_what_the_file_does(name, route, count, tmp_path):
 
     assert_exact(model, [SIZE] * 3 if route == "static" else [2, 5, 9])
     assert route == "static" or model.structure.only_size is None
+
+
+@pytest.mark.parametrize("name", ["mean of all rows", "token last"])
+def test_a_fixed_file_runs_other_sizes_as_its_source_does_or_not_at_all(name, tmp_path):
+    module, sets = WithTokens(INVARIANT[name]), random_sets([4])
+    model = loaded(module, "static", tmp_path)
+
+    assert model.refusal(4) or model.run(sets) == pytest.approx(eager(module, sets), abs=1e-4)
 
 
 @pytest.mark.parametrize("route", ["legacy", "pt2", "dynamo"])
