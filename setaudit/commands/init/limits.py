@@ -37,6 +37,8 @@ from setaudit.report.results import Evidence
 
 FALSE_ALARMS = 0.01
 """The share of an unchanged model's audits that may fail. Half goes to the attacks' main gates."""
+_LOOSEST = 100
+"""A proved change that is this many times the observed one measures the proof, and not the model."""
 _LEAST_MARGIN = 0.25
 """For bounds, ratios and distances, which retraining moves even where sampling does not."""
 
@@ -216,8 +218,20 @@ def _of_sets(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Va
     if row.certified_accuracy is not None:
         yield "min-certified", Share(row.certified_accuracy, len(result.set_ids), True)
     for key, name in _CHANGES.items():
-        if name in arrays and np.isfinite(arrays[name]).all():
+        if (
+            name in arrays
+            and np.isfinite(arrays[name]).all()
+            and (name == "change" or _is_telling(result, row))
+        ):
             yield key, Largest(float(arrays[name].max()), arrays[name])
+
+
+def _is_telling(result: PerturbResult, row: AttackResult) -> bool:
+    """Whether a certified change is worth a gate. A classifier has its certified accuracy instead."""
+    proved, reached = row.certified_change, row.output_change
+    return result.task != "classification" and bool(
+        proved and reached and proved.max <= _LOOSEST * reached.max
+    )
 
 
 def _of_elements(result: PerturbResult, row: AttackResult) -> Iterator[tuple[str, Variation]]:

@@ -126,3 +126,13 @@ def test_each_field_gets_its_own_gates(samples, model, data, more, keys):
     assert keys <= set(policy()["perturb"]) and done.code == 0
     shown = {"lamps": "mean error", "bags": "AUC", "jets": "soft safe", "molecules": "RMS error"}
     assert shown[data] in done.text
+
+
+@pytest.mark.parametrize("task", ["classification", "embedding"])
+def test_no_gate_is_written_on_a_certified_change_that_says_nothing(samples, task):
+    files = samples / "shapes_attention.onnx", samples / "shapes.npz"
+    result = setaudit.init(
+        *files, first=6, points=16, attack="add", task=task, skip=["bound", "probe"], force=True
+    )
+    keys = {limit.key for limit in result.limits}
+    assert "max-output-change" in keys and "max-certified-change" not in keys
