@@ -55,7 +55,8 @@ class Affine(LinearOp):
 
     def compute(self, run: Run, node: Node, *inputs: Array) -> Array:
         (x,) = inputs
-        rows = x.reshape(-1, x.shape[-1]) @ run.xp.constant(self.weight).T + run.xp.constant(self.bias)
+        rows = x.reshape(-1, x.shape[-1]) @ run.xp.constant(self.weight).T
+        rows += run.xp.constant(self.bias)
         return rows.reshape(*x.shape[:-1], node.width)
 
     def gradient(self, at: BackwardStep) -> list[Array]:
