@@ -132,7 +132,7 @@ def _begin(
     cost = work(climber.net.net, len(counts)) * np.dtype(climber.net.xp.dtype).itemsize / 4
     affordable = int(np.clip(_MOST_WORK / cost, 2, schedule.several))
     population = int(np.clip(_USUAL_WORK / cost, affordable, max(96 * patience, 16)))
-    steps = max(4, int(schedule.steps * min(_MOST_WORK / (cost * population), patience)))
+    steps = max(4, int(schedule.steps * patience * min(_MOST_WORK / (cost * population), 1)))
     sets = fresh_sets(climber.arena, max(population, 4), len(counts), rng)
     climber.net.calibrate(sets)
     found = climber.start(sets, rng)
