@@ -1,4 +1,4 @@
-"""Relaxations of attention, products, joint maxima and nearest neighbours: attacked, and attained."""
+"""Relaxations of attention, products, joint maxima, ranks and nearest neighbours: attacked, and attained."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,9 @@ from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
 from setaudit.network.network import SetNet, make, spread
 from setaudit.proofs.certify import coupled, interactions
-from setaudit.proofs.certify.certifier import Certifier, SetClaim
+from setaudit.proofs.certify.certifier import Certifier, NoCertificate, SetClaim
 from setaudit.proofs.certify.rules import Propagation
-from setaudit.threats.threat import Move
+from setaudit.threats.threat import Edit, Move
 from setaudit.tuning.slopes import maximise, principal_axes, tighten
 from tests.support.certify import BOX, SCALE, least_moved, subject_of
 from tests.support.chains import RELU, affine, dense, elements, pooled, run
@@ -61,6 +61,12 @@ def edges(random, h):
     return run(binary("sub", spread(h, 2, (1,)), spread(h, 2, (0,))), [dense(random, WIDTH, WIDTH), RELU])
 
 
+def ranked(h, *ranks):
+    """Each element times the sum of these ranks of its channel."""
+    total = make(affine(np.tile(np.eye(WIDTH), len(ranks))), make(ops.SortPool(ranks), h))
+    return binary("mul", h, spread(total))
+
+
 LAYERS = {
     "attention": lambda r, x, h: binary("add", h, attended(r, h)),
     "two heads": lambda r, x, h: attended(r, h, 2),
@@ -71,6 +77,8 @@ LAYERS = {
     "offset attention": lambda r, x, h: offset_attention(r, h),
     "gated pool": lambda r, x, h: gated(r, h),
     "transform": lambda r, x, h: transformed(r, h),
+    "median": lambda r, x, h: ranked(h, 2),
+    "both ends of a sort": lambda r, x, h: ranked(h, -1, -2, 0),
     "pair mean": lambda r, x, h: make(ops.Pool("mean", axis=1), edges(r, h)),
     "pair max": lambda r, x, h: make(ops.Pool("max", axis=1), edges(r, h)),
     "neighbours": lambda r, x, h: make(ops.NeighbourMax(2), closeness(x), h),
@@ -124,6 +132,25 @@ def test_a_small_move_along_the_gradient_attains_the_bound(name, pool):
 def test_every_rule_is_met_in_these_layers():
     nets = (Certifier(network(name, "max", np.random.default_rng(0)), SCALE, BOX).coupled for name in LAYERS)
     assert set(interactions.RULES) - {type(node.op) for net in nets for node in net.nodes} <= {ops.Grouped}
+
+
+@pytest.mark.parametrize("radius", [0.01, 0.2, 5])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_shift_attains_the_bound_on_a_rank_however_many_elements_may_hold_it(radius, sign):
+    x = elements(2)
+    net = SetNet(x, make(ops.SortPool((-2,)), make(ops.Select(np.array([0])), x)))
+    points = np.array([[0.3, 0], [1, 0], [0.0, 0], [0.4, 0]])
+    claim = SetClaim(points, np.full((1, 1), sign), np.array([0.4 * sign]))
+    assert Certifier(net, np.array([1.0, 0.0]), BOX).surplus(claim, Move(radius)) == pytest.approx(-radius)
+
+
+def test_a_sort_pool_proves_nothing_of_edits_or_of_a_set_that_lacks_its_rank():
+    x = elements(2)
+    certifier = Certifier(SetNet(x, make(ops.SortPool((-3,)), x, name="top")), SCALE, BOX)
+    claim = SetClaim(np.eye(2), np.ones((1, 2)), np.array([-100.0]))
+    assert certifier.surplus(claim, Move(0.1)) == -np.inf
+    with pytest.raises(NoCertificate, match="Node top sorts the set"):
+        certifier.check(Edit(added=1), 5)
 
 
 def test_a_neighbour_counts_from_the_move_at_which_it_becomes_possible():

@@ -28,6 +28,7 @@ INTERACTIONS = {
     "matrix products": " @ ",
     "neighbours": "gather(",
     "a class token": "g[:, 1:]",
+    "top-k pools": "h.topk(2, 1)",
 }
 
 

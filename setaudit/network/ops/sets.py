@@ -149,7 +149,7 @@ class SortPool(OverSet):
     ranks: tuple[int, ...]
     axis: int = 0
 
-    refuses: ClassVar[Mapping[str, str]] = {"expand": "sorts the set, which has no linear relaxation"}
+    refuses: ClassVar[Mapping[str, str]] = {"expand": "sorts values of elements"}
 
     def shape(self, *inputs: Node) -> tuple[int, int]:
         return inputs[0].width * len(self.ranks), inputs[0].order - 1

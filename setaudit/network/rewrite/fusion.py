@@ -16,14 +16,15 @@ from setaudit.network.rewrite.passes import expand, merge_affine, pool_before_ac
 
 
 def fused(net: SetNet) -> SetNet:
-    """Core operations, softmaxes and `Fused` ones. Raises `Unsupported`, with its node, if that fails."""
+    """Core operations, softmaxes, sort pools and `Fused` ones. Or raises `Unsupported`, with its node."""
     return net.rewrite(neighbour_max, pool_before_activation, _contract, _expand_the_rest, merge_affine)
 
 
 def _expand_the_rest(node: Node) -> Node | None:
     op = node.op
     is_softmax = isinstance(op, ops.SetSoftmax) or (isinstance(op, ops.Grouped) and op.kind == "softmax")
-    return None if is_softmax or isinstance(op, ops.Fused) else expand(node)
+    sorts_the_set = isinstance(op, ops.SortPool) and not node.order
+    return None if is_softmax or sorts_the_set or isinstance(op, ops.Fused) else expand(node)
 
 
 def _contract(node: Node) -> Node | None:

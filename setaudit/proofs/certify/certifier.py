@@ -90,6 +90,8 @@ class Certifier:
             raise NoCertificate(threat.uncertified)
         if isinstance(threat, Edit) and (not self.is_core or self.net.before_pools is None):
             cause = "A pooled value is fed back to the elements" if self.is_core else "The elements interact"
+            if sorts := [node for node in self.net.nodes if isinstance(node.op, ops.SortPool)]:
+                cause = f"Node {sorts[0].name} sorts the set"
             raise NoCertificate(
                 f"{'The output has a value for each element' if self.net.output.order else cause}, so bound "
                 "propagation covers only moved elements, not added or removed ones."
@@ -284,7 +286,7 @@ class Certifier:
 
 def _numbers(node: Node, size: int, moves: int) -> int:
     """The size of the largest array that relaxing the node takes. A weighted mean has one for its terms."""
-    terms = 4 * size * isinstance(node.op, ops.WeightedMean | ops.NeighbourMax)
+    terms = 4 * size * isinstance(node.op, ops.WeightedMean | ops.NeighbourMax | ops.SortPool)
     return values_in(node, size) * max(node.order * moves, terms)
 
 

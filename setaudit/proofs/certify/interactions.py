@@ -17,6 +17,7 @@ from setaudit.network.interval import Interval
 from setaudit.network.network import Node
 from setaudit.network.ops.fused import SET_LETTERS, set_letters
 from setaudit.proofs.certify.mixing import CentringMap, TensorMap, along, range_after
+from setaudit.proofs.certify.region import Unbounded
 from setaudit.proofs.certify.rules import Propagation
 from setaudit.proofs.certify.steps import LinearStep, Maximum, Relaxation
 from setaudit.proofs.certify.zonotope import Zonotope
@@ -221,6 +222,30 @@ def _about_leaders(
     return 1.0 * (leaders & np.expand_dims(sloped, axis)), rest, found
 
 
+def _sort_pool(at: RuleSite, op: ops.SortPool) -> Relaxed:
+    """Each rank follows the element that holds it at the centre.
+
+    A value of given rank rises with every element. That also holds for the differences from that element.
+    """
+    (x,), ranks = at.ranges, list(op.ranks)
+    size, width = x.low.shape
+    if not -size <= min(ranks) <= max(ranks) < size:
+        raise Unbounded
+    holders = np.argsort(x.centre, axis=0)[ranks]
+    holds = np.arange(size)[:, None, None] == holders
+
+    def ranked_gaps(others: Floats, own: Floats) -> Floats:
+        gaps = np.where(holds, 0.0, others[:, None] - np.take_along_axis(own, holders, axis=0))
+        return np.sort(gaps, axis=0)[ranks, np.arange(len(ranks))].ravel()
+
+    gaps = Interval(ranked_gaps(x.low, x.high), ranked_gaps(x.high, x.low))
+    found = Interval(np.sort(x.low, axis=0)[ranks].ravel(), np.sort(x.high, axis=0)[ranks].ravel())
+    sloped = 4 * gaps.span < found.span  # following an element gains less than a wide error loses
+    rest = Interval(np.where(sloped, gaps.low, found.low), np.where(sloped, gaps.high, found.high))
+    weights = 1.0 * (holds & sloped.reshape(holders.shape))
+    return _with_rest([TensorMap("ic", weights, "irc", "rc", {"r": len(ranks), "c": width})], rest), found
+
+
 def _neighbour_max(at: RuleSite, op: ops.NeighbourMax) -> Relaxed:
     """A partner is certain, possible or impossible, by how many others may or must outscore it."""
     size, (scores, values) = at.context.elements, at.node.inputs
@@ -247,4 +272,5 @@ RULES: dict[type[ops.Op], Callable[[RuleSite, Any], Relaxed]] = {
     ops.SetSoftmax: _softmax,
     ops.Grouped: _softmax,
     ops.NeighbourMax: _neighbour_max,
+    ops.SortPool: _sort_pool,
 }
