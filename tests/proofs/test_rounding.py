@@ -132,6 +132,15 @@ def test_a_certificate_states_the_mask_and_leaves_masked_sets_untried(tmp_path):
     assert any("mask" in one for one in row.conditions)
 
 
+def test_sets_of_another_size_than_the_analysed_one_are_left_out_with_that_cause(tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.jit.trace(lambda x: x.median(1)[0], torch.ones(2, 5, 2)).save(str(tmp_path / "median.pt"))
+    data = {"sets": [np.tile([9.0, 1], (size, 1)) for size in (3, 5, 7)], "labels": np.zeros(3, int)}
+    result = setaudit.perturb(tmp_path / "median.pt", data, attack="noise", eps=0.1, size=5, min_certified=1)
+    assert (result.attacks[0].certified_sets, result.gates[0].status) == ((1,), "unknown")
+    assert "2 sets. The proof assumes that sets have exactly 5 elements" in result.gates[0].detail
+
+
 def test_work_that_is_skipped_is_not_tried_and_a_gate_asks_for_it(tmp_path, monkeypatch):
     model = save(tmp_path / "square.onnx", "h = Mul(x, x) y = ReduceMean<keepdims = 0>(h, axis)")
     data = {"sets": np.float32([[[1, 0.8], [1, 0.8]]]), "labels": np.zeros(1, int)}

@@ -8,6 +8,7 @@ import numpy as np
 
 from setaudit import progress
 from setaudit.arrays import Bools, Floats, Ints
+from setaudit.commands.gates import assuming
 from setaudit.commands.perturb.plan import Row
 from setaudit.commands.perturb.setting import Setting
 from setaudit.figures import counted
@@ -164,8 +165,11 @@ class Propagator:
         """Says how many sets the proofs leave out, if any."""
         if not (left_out := np.count_nonzero(~covered & self._setting.finite)):
             return None
-        assumptions = self._setting.model.structure.assumptions
-        return " ".join([f"The proofs do not cover {counted(int(left_out), 'set')}.", *assumptions])
+        structure = self._setting.model.structure
+        assumed = list(structure.assumptions)
+        if structure.only_size:
+            assumed.insert(0, f"sets have exactly {structure.only_size} elements: {structure.size_reason}")
+        return " ".join([f"The proofs do not cover {counted(int(left_out), 'set')}.", *assuming(assumed)])
 
     def cases(self, position: int, threat: Threat) -> dict[str, Threat]:
         """The threats that together make up this one, each by a name for it and the set."""
