@@ -263,6 +263,9 @@ def test_a_witness_on_which_the_runtime_disagrees_withdraws_the_proofs(tmp_path,
 def test_an_audit_skips_the_parts_that_need_one_output_for_each_set():
     header = '<ir_version: 9, opset_import: ["": 18]> g (float[batch, n, 2] x) => (float[batch, n, 2] y)'
     onnx.save(onnx.parser.parse_model(f"{header} {{ y = Tanh(x) }}"), "each.onnx")
-    result = setaudit.audit("each.onnx", clouds(4, dim=2), output="y", skip="perturb", max_ratio=9)
-    assert {part.status for part in result.parts} == {"skipped"}
-    assert statuses(result)["max-ratio"] == "unknown" and "--output" in result.gates[-1].detail
+    np.save("sets.npy", clouds(4, dim=2))
+    options = {"target": "sets.npy", "max_ratio": 9, "max_shift": 9}
+    result = setaudit.audit("each.onnx", "sets.npy", output="y", skip="perturb", **options)
+    assert [part.name for part in result.parts if part.status == "ran"] == ["bound", "probe"]
+    (unknown,) = (gate for gate in result.gates if gate.status != "pass")
+    assert (unknown.name, unknown.status) == ("max-shift", "unknown") and "--output" in unknown.detail

@@ -40,9 +40,11 @@ def test_a_cgroup_limit_counts(system, line, file):
     "command", ["probe {model} sets.npy", "distance sets.npy", "shift {model} sets.npy sets.npy"]
 )
 def test_a_job_beyond_the_address_space_is_refused_before_it_starts(system, samples, monkeypatch, command):
+    """The tables alone are too large, even if the solvers are loaded and take no more room."""
+    monkeypatch.setattr("setaudit.distances.engine._SOLVER_BYTES", 0)
     monkeypatch.chdir(system)
     np.save("sets.npy", np.random.default_rng(0).normal(size=(3000, 2, 3)))
-    monkeypatch.setattr(resource, "getrlimit", lambda kind: [400 * MB if kind == resource.RLIMIT_AS else -1])
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: [300 * MB if kind == resource.RLIMIT_AS else -1])
     monkeypatch.delattr("setaudit.distances.engine.Runner")
     done = run(command.format(model=samples / "shapes_max.onnx") + " --sample all")
     assert done.code == 2 and "ulimit -v" in done.err and "--sample" in done.err

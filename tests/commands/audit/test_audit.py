@@ -19,7 +19,7 @@ def test_a_scaled_model_fails_the_policy_and_still_gets_its_reports():
     assert done.out.startswith("FAIL")
     report = json.loads(Path("r.json").read_text())
     failed = [gate["name"] for gate in report["gates"] if gate["status"] == "fail"]
-    sizes = {"max-bound", "max-ratio", "max-output-change", "max-certified-change"}
+    sizes = {"max-bound", "max-ratio", "max-output-change"}
     assert {name.partition(":")[0] for name in failed} == sizes
     assert ElementTree.parse("r.xml").getroot().get("failures") == str(len(failed))
     assert "<svg" in Path("r.html").read_text(encoding="utf-8")
