@@ -132,6 +132,7 @@ def test_a_certificate_states_the_mask_and_leaves_masked_sets_untried(tmp_path):
     assert any("mask" in one for one in row.conditions)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
 def test_sets_of_another_size_than_the_analysed_one_are_left_out_with_that_cause(tmp_path):
     torch = pytest.importorskip("torch")
     torch.jit.trace(lambda x: x.median(1)[0], torch.ones(2, 5, 2)).save(str(tmp_path / "median.pt"))
