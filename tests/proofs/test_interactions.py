@@ -1,10 +1,13 @@
 """Relaxations of attention, products, joint maxima, ranks and nearest neighbours: attacked, and attained."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from setaudit.network import ops
 from setaudit.network.evaluate import evaluate
+from setaudit.network.interval import Interval
 from setaudit.network.network import SetNet, make, spread
 from setaudit.proofs.certify import coupled, interactions
 from setaudit.proofs.certify.certifier import Certifier, NoCertificate, SetClaim
@@ -142,6 +145,22 @@ def test_a_shift_attains_the_bound_on_a_rank_however_many_elements_may_hold_it(r
     points = np.array([[0.3, 0], [1, 0], [0.0, 0], [0.4, 0]])
     claim = SetClaim(points, np.full((1, 1), sign), np.array([0.4 * sign]))
     assert Certifier(net, np.array([1.0, 0.0]), BOX).surplus(claim, Move(radius)) == pytest.approx(-radius)
+
+
+def test_no_point_of_a_box_leaves_the_lines_of_a_sort_pool_and_its_corners_attain_them():
+    random, op = np.random.default_rng(0), ops.SortPool((-1, -2, 2, 0))
+    low, span = random.normal(size=(5, 200)), random.uniform(0, 0.4, (5, 200))
+    site = interactions.RuleSite(None, None, [Interval(low, low + span)], [], None)
+    step, found = interactions.RULES[ops.SortPool](site, op)
+    shares = np.vstack([list(product((0, 1), repeat=5)), random.random((300, 5))])
+    sets = low + shares[..., None] * span
+    values = np.sort(sets, axis=1)[:, op.ranks].reshape(len(sets), -1)
+    errors = values - step.push([sets])
+    follows = step.maps[0].spread(np.ones_like(low)) > 0
+
+    assert not follows.all() and np.any(follows & (step.error > 0))
+    np.testing.assert_allclose([errors.min(0), errors.max(0)], [-step.error, step.error], atol=1e-12)
+    np.testing.assert_allclose([values.min(0), values.max(0)], [found.low, found.high], atol=1e-12)
 
 
 def test_a_sort_pool_proves_nothing_of_edits_or_of_a_set_that_lacks_its_rank():

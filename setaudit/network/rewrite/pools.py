@@ -78,7 +78,7 @@ def attention(r: Rewriter, node: Node) -> Node | None:
 
 
 def scaled_attention(r: Rewriter, node: Node) -> Node | None:
-    """A factor that all the weights of a softmax share moves out of the weighted sum."""
+    """`sum(c * softmax(s) * v) = c * sum(softmax(s) * v)`, if `c` does not vary along the summed axis."""
     if (found := pooled(node, "sum")) is None:
         return None
     terms, axis = found

@@ -223,9 +223,10 @@ def _about_leaders(
 
 
 def _sort_pool(at: RuleSite, op: ops.SortPool) -> Relaxed:
-    """Each rank follows the element that holds it at the centre.
+    """The value `y` of rank `r` rises with each element, so `sort(low)[r] <= y <= sort(high)[r]`.
 
-    A value of given rank rises with every element. That also holds for the differences from that element.
+    If element `e` holds the rank at the centre, then `y - x[e]` is rank `r` of `x - x[e]`. So it lies between
+    rank `r` of `low - high[e]` and of `high - low[e]`, each with 0 in place of entry `e`.
     """
     (x,), ranks = at.ranges, list(op.ranks)
     size, width = x.low.shape
